@@ -1,0 +1,30 @@
+"""Curate LLM training data in one logical wide table."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from omnitable.model.errors import OmniTableError
+
+if TYPE_CHECKING:
+    from omnitable.features.declare import Feature, feature, sql_feature
+    from omnitable.table import Table
+    from omnitable.workspace import Workspace, connect
+
+__version__ = "0.1.0"
+__all__ = ["Feature", "OmniTableError", "Table", "Workspace", "connect", "feature", "sql_feature"]
+
+# Loaded on first use, so that `omnitable --help` and worker processes import only what they need.
+_HOMES = {
+    "Feature": "features.declare",
+    "feature": "features.declare",
+    "sql_feature": "features.declare",
+    "Table": "table",
+    "Workspace": "workspace",
+    "connect": "workspace",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'omnitable' has no attribute {name!r}")
+    return getattr(import_module(f"omnitable.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from omnitable.cli import main
+
+main()

@@ -1,0 +1,224 @@
+"""Calling one feature's code on rows, so that a failure costs only the row that caused it."""
+
+import functools
+import inspect
+import os
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from omnitable.backfill import values
+from omnitable.backfill.task import Failure, History, Unit
+from omnitable.engines.child import Link
+from omnitable.engines.marker import ROW, Phase
+from omnitable.model.errors import FeatureBugError
+from omnitable.model.rows import Indices
+from omnitable.model.spec import FeatureSpec
+from omnitable.storage.store import Store
+
+#: A call that fails is repeated in this many parts. A wide split means few repeats for the good rows.
+FAN_OUT = 32
+#: Calls grow until they take about this long, which keeps a batch far from the time limit for one record.
+CALL_SECONDS = 0.25
+
+_OWN_CODE = os.path.dirname(os.path.dirname(__file__))
+
+
+class Inputs:
+    """Some rows of a feature's input columns."""
+
+    def __init__(self, arrays: Sequence[pa.Array], to_python: Callable[[pa.Array], list[Any]]) -> None:
+        self.arrays, self._to_python = arrays, to_python
+
+    def arrow(self, places: Indices) -> list[pa.Array]:
+        if len(places) == len(self.arrays[0]):
+            return list(self.arrays)
+        if places[-1] - places[0] + 1 == len(places):
+            return [array.slice(places[0], len(places)) for array in self.arrays]
+        return [array.take(places) for array in self.arrays]
+
+    def python(self, places: Indices) -> list[list[Any]]:
+        if any(array.type.num_fields for array in self.arrays):  # Lists and dicts can be changed, so are not shared.
+            return [array.to_pylist(maps_as_pydicts="lossy") for array in self.arrow(places)]
+        columns, first = map(self._to_python, self.arrays), int(places[0])
+        if places[-1] - first + 1 == len(places):
+            return [column[first : first + len(places)] for column in columns]
+        chosen = places.tolist()
+        return [[column[place] for place in chosen] for column in columns]
+
+
+class Code:
+    """A feature's code in this worker. It is set up on first use and kept from task to task."""
+
+    def __init__(self, spec: FeatureSpec, bundle: str | None, store: Store) -> None:
+        self.spec, self._bundle, self._store = spec, bundle, store
+        self._function: Callable[..., Any] | None = None
+        self._phase = Phase.COLD
+        self._size = 1 << 30 if spec.form == "sql" else 64
+
+    def run(
+        self, link: Link, site: int, inputs: Inputs, places: Indices, positions: Indices, history: History | None
+    ) -> Iterator[tuple[Unit, float]]:
+        """Each call's outcome and seconds, for `places` of the inputs. `positions` numbers the inputs' rows."""
+        if self._function is None:
+            link.marker.enter(Phase.SET_UP, site)
+            self._function = self._set_up()
+        if history and history.suspects and history.can_warm_up and self._phase == Phase.COLD:
+            self._warm_up(link, site, inputs, places, positions, history)
+        pending = list(reversed(_regions(places, positions, history)))
+        while pending:
+            rest, most = pending.pop()
+            size = min(most, self._size)
+            part = rest[:size]
+            if len(rest) > size:
+                pending.append((rest[size:], most))
+            started = time.perf_counter()
+            unit = self._call(link, site, self._phase, inputs, part, positions[part])
+            seconds = time.perf_counter() - started
+            if unit is None:
+                pending.append((part, -(-len(part) // FAN_OUT)))
+                continue
+            if self._phase != Phase.CALL:
+                seconds = min(seconds, CALL_SECONDS * len(part))  # Lazy loading says nothing about the rate.
+            elif self.spec.form != "sql" and (len(part) == self._size or seconds > CALL_SECONDS):
+                goal = min(CALL_SECONDS, self.spec.timeout / 4)
+                self._size = max(1, min(self._size * 16, int(len(part) * goal / max(seconds, 1e-6))))
+            self._phase = Phase.CALL
+            yield unit, seconds
+
+    def _set_up(self) -> Callable[..., Any]:
+        spec = self.spec
+        if self._bundle is None:
+            from omnitable.sql.duck import evaluate
+
+            evaluate(["1"], pa.table({"_": [0]}))
+            columns = list(spec.inputs or ["_"])
+            return lambda *arrays: evaluate([spec.code], pa.table(list(arrays), names=columns))[0]
+        from omnitable.features.capture.rebuild import rebuild
+
+        try:
+            target, args = rebuild(self._bundle, self._store.locate)
+            function = (
+                target(**args) if inspect.isclass(target) else functools.partial(target, **args) if args else target
+            )
+        except BaseException as error:
+            hint = "\nInstall it where the workers run." if isinstance(error, ModuleNotFoundError) else ""
+            raise FeatureBugError(
+                f"Feature {spec.name!r} failed to set up:\n{describe(error).traceback}{hint}"
+            ) from None
+        if spec.keywords:
+            return lambda *cells: function(**dict(zip(spec.keywords, cells, strict=True)))
+        return function  # type: ignore[no-any-return]
+
+    def _warm_up(
+        self, link: Link, site: int, inputs: Inputs, places: Indices, positions: Indices, history: History
+    ) -> None:
+        """Run a row that is not under suspicion, so that a suspect is not blamed for loading a model."""
+        suspected = np.isin(positions, list(history.blamed))
+        for start, stop in history.suspects:
+            suspected |= (positions >= start) & (positions < stop)
+        if not suspected[places].any():
+            return
+        first = places[suspected[places]][0]
+        clear = places[~suspected[places]]
+        if not len(clear):  # A whole failed batch: any one of its rows is probably good.
+            clear = places[1:]
+        # The row before has been seen to work. Failing that, the one furthest away: bad rows come in clusters.
+        chosen = clear[clear < first][-1:] if len(clear) and clear[0] < first else clear[-1:]
+        if len(chosen):
+            self._call(link, site, Phase.WARM_UP, inputs, chosen, positions[chosen])
+            self._phase = Phase.FIRST
+
+    def _call(
+        self, link: Link, site: int, phase: Phase, inputs: Inputs, places: Indices, positions: Indices
+    ) -> Unit | None:
+        """None if the call failed and it is not yet known on which row."""
+        assert self._function is not None
+        start, stop = int(positions[0]), int(positions[-1]) + 1
+        try:
+            if self.spec.form == "row":
+                columns = inputs.python(places)
+                link.marker.enter(phase, site, start, stop)
+                results, failures = _call_rows(self._function, columns, positions.tolist(), link.marker.slots)
+                link.marker.leave()
+                return Unit(positions, self._convert(results, positions, failures), failures)
+            arrays = inputs.arrow(places)
+            link.marker.enter(phase, site, start, stop)
+            return Unit(positions, values.from_batch(self._function(*arrays), self.spec, len(places)), {})
+        except BaseException as error:
+            return Unit(positions[:0], [], {start: describe(error)}) if len(places) == 1 else None
+        finally:
+            link.marker.leave()
+
+    def _convert(self, results: list[Any], positions: Indices, failures: dict[int, Failure]) -> list[pa.Array]:
+        """Arrow arrays from a row function's results. A value that does not fit becomes a failure."""
+        try:
+            return values.from_rows(results, self.spec)
+        except Exception as error:
+            if len(results) == 1:
+                failures[int(positions[0])] = describe(error)
+                return values.from_rows([None], self.spec)
+        half = len(results) // 2
+        left = self._convert(results[:half], positions[:half], failures)
+        right = self._convert(results[half:], positions[half:], failures)
+        return [pa.concat_arrays(pair) for pair in zip(left, right, strict=True)]
+
+
+def _call_rows(
+    function: Callable[..., Any], columns: list[list[Any]], positions: list[int], slots: memoryview
+) -> tuple[list[Any], dict[int, Failure]]:
+    """The hot loop. Its only supervision is the store into shared memory that `for slots[ROW]` makes."""
+    results: list[Any] = []
+    failures = {}
+    keep, row, single = results.append, ROW, len(columns) == 1
+    rows: Iterator[Any] = zip(positions, columns[0] if single else zip(*columns, strict=True), strict=True)
+    while True:
+        try:
+            if single:
+                for slots[row], cell in rows:
+                    keep(function(cell))
+            else:
+                for slots[row], cells in rows:
+                    keep(function(*cells))
+            return results, failures
+        except BaseException as error:
+            failures[positions[len(results)]] = describe(error)
+            keep(None)
+
+
+def _regions(places: Indices, positions: Indices, history: History | None) -> list[tuple[Indices, int]]:
+    """Runs of places to call, each with the most rows that one call may take.
+
+    Single suspects come first, while the process is fresh. Runs end at known failures, so that the rows before one
+    are finished and saved before the next can end the process.
+    """
+    if history is None:
+        return [(places, len(places))]
+    edges = sorted({edge for suspect in history.suspects for edge in suspect} | set(history.blamed))
+    regions = []
+    for part in np.split(places, np.searchsorted(positions[places], edges)):
+        if len(part):
+            sizes = [stop - start for start, stop in history.suspects if start <= positions[part[0]] < stop]
+            regions.append((1 not in sizes, part, -(-min(sizes) // FAN_OUT) if sizes else len(part)))
+    return [(part, most) for _, part, most in sorted(regions, key=lambda region: region[0])]
+
+
+def describe(error: BaseException) -> Failure:
+    """An exception as a failure, with our own frames left out of its traceback."""
+    summary = traceback.TracebackException.from_exception(error, limit=-30)
+    summary.stack[:] = [
+        frame for frame in summary.stack if not frame.filename.startswith(_OWN_CODE) or "/ops/" in frame.filename
+    ]
+    message = "".join(summary.format_exception_only()).strip()
+    kind = "memory" if isinstance(error, MemoryError) else "exception"
+    return Failure(kind, _storable(message, 1000), _storable("".join(summary.format()).rstrip(), 8000))  # type: ignore[arg-type]
+
+
+def _storable(text: str, most: int) -> str:
+    if len(text) > most:
+        text = f"{text[: most // 2]} [...] {text[-most // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,94 @@
+"""A run's running totals, and the decision to stop it for a bug."""
+
+import reprlib
+from collections import defaultdict
+
+import numpy as np
+
+from omnitable.backfill.error_limit import LEAST_BATCH_ROWS, Tally, over_limit
+from omnitable.backfill.plan import Plan
+from omnitable.backfill.task import Failure, Task, TaskResult
+from omnitable.catalog.runs import Totals
+from omnitable.model.entries import Version
+from omnitable.model.errors import FeatureBugError
+from omnitable.model.rows import RowSet
+from omnitable.storage.scan import read_cells
+from omnitable.storage.store import Store
+
+
+class Ledger:
+    """Everything is by version id. Retried cells are left out of what is judged."""
+
+    def __init__(self, plan: Plan, max_error_rate: float) -> None:
+        self.plan, self.max_error_rate = plan, max_error_rate
+        self.tallies: dict[int, Tally] = defaultdict(Tally)
+        self.failed: dict[int, RowSet] = defaultdict(RowSet)
+        self._ran: dict[int, RowSet] = defaultdict(RowSet)
+        self._waiting = {work.version.id: work.rows.copy() for work in plan.work}
+        self._examples: dict[int, tuple[int, Failure]] = {}
+
+    def add(self, task: Task, result: TaskResult) -> tuple[Version, str] | None:
+        """Count a task. Returns the feature at fault, and how it failed, if the run has to stop."""
+        verdict = None
+        for number, (step, outcome) in enumerate(zip(task.steps, result.steps, strict=True)):
+            key = step.version.id
+            self._waiting[key] -= step.rows
+            self._ran[key] |= outcome.ran - step.retried
+            self.failed[key] |= outcome.failed - step.retried
+            tally = Tally(len(self._ran[key]), len(self.failed[key]), self.tallies[key].fatal + outcome.fatal)
+            self.tallies[key] = tally
+            if outcome.example:
+                self._examples.setdefault(key, outcome.example)
+            if verdict or not tally.failed or self.max_error_rate >= 1:
+                continue
+            if result.stopped_by == number or (result.stopped_by is None and self._too_many(key)):
+                verdict = step.version, f"{tally.failed:,} of {tally.ran:,} rows"
+            elif result.stopped_by is None and (batch := self._failed_batch(step.version, step.rows)):
+                verdict = step.version, f"every row of batch {batch!r}"
+        return verdict
+
+    def _too_many(self, key: int) -> bool:
+        return over_limit(self.tallies[key], self.max_error_rate)
+
+    def _failed_batch(self, version: Version, rows: RowSet) -> str | None:
+        state, key = self.plan.state, version.id
+        for batch in state.batches_holding(rows):
+            failed, ran, waiting = (
+                rows.range_cardinality(batch.start, batch.stop)
+                for rows in (self.failed[key], self._ran[key], self._waiting[key])
+            )
+            if failed == ran >= LEAST_BATCH_ROWS and not waiting:
+                worked_before = (state.done(version) & batch.rows) - state.spoiled(version)
+                if not worked_before:
+                    return batch.name
+        return None
+
+    def bug_report(self, store: Store, version: Version, extent: str) -> FeatureBugError:
+        state = self.plan.state
+        row, failure = self._examples[version.id]
+        stored = [state.all_columns[key] for key in version.inputs]
+        # An input that was computed in the same task is not stored, so the ones it came from stand in.
+        while fresh := [c for c in stored if (maker := state.producer(c)) and row not in state.done(maker)]:
+            above = [state.all_columns[key] for c in fresh for key in state.versions[c.version or 0].inputs]
+            stored = list({c.id: c for c in stored + above if c not in fresh}.values())
+        record_id, *cells = (
+            v[0].as_py() for v in read_cells(store, state, [state.id_column, *stored], np.array([row]))
+        )
+        shorten = reprlib.Repr()
+        shorten.maxstring = shorten.maxother = 200
+        shown = "".join(f"\n  {column.name} = {shorten.repr(cell)}" for column, cell in zip(stored, cells, strict=True))
+        cause = failure.traceback if failure.kind == "exception" else f"{failure.message}\n{failure.traceback}".strip()
+        return FeatureBugError(
+            f"Feature {version.name!r} failed on {extent}, which looks like a bug, so the run stopped.\n\n{cause}\n\n"
+            f"A record that it failed on, {record_id}:{shown}\n\n"
+            "Mend the feature and register it again. If the data is at fault, allow more failures with "
+            "--max-error-rate (1 never stops)."
+        )
+
+
+def add_totals(totals: Totals, task: Task, result: TaskResult) -> None:
+    for step, outcome in zip(task.steps, result.steps, strict=True):
+        total = totals.setdefault(step.version.name, {"computed": 0, "failed": 0, "seconds": 0.0})
+        total["computed"] += len(step.rows)
+        total["failed"] += len(outcome.failed)
+        total["seconds"] += outcome.seconds

@@ -1,0 +1,1 @@
+"""SQL metadata, changed only by numbered snapshots."""

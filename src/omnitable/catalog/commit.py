@@ -1,0 +1,248 @@
+"""Changing a table: one transaction adds the next snapshot."""
+
+import base64
+import hashlib
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from omnitable.catalog import schema
+from omnitable.catalog.database import Catalog
+from omnitable.catalog.reader import id_lists, latest_snapshot
+from omnitable.model import rows
+from omnitable.model.entries import Column, Fill, IdRule, IndexRun, Origin, StoredFile, Tile, Version
+from omnitable.model.rows import RowSet
+from omnitable.model.spec import FeatureSpec
+from omnitable.model.types import dump_type
+
+
+@contextmanager
+def commit(catalog: Catalog, action: str, table_id: int | None = None) -> Iterator["Commit"]:
+    """Hold the write lock and add a snapshot, unless the block raises or changes nothing.
+
+    Nothing else can commit meanwhile, so a state loaded inside the block is the newest.
+    """
+    with catalog.write() as connection:
+        change = Commit(connection, latest_snapshot(connection) + 1, table_id)
+        yield change
+        if change.changed:
+            connection.execute(
+                schema.snapshots.insert(),
+                {
+                    "id": change.snapshot,
+                    "commit_id": uuid.uuid4().hex,
+                    "table_id": change.table_id,
+                    "time": time.time(),
+                    "action": action,
+                    "summary": change.summary,
+                },
+            )
+
+
+def _file(file: StoredFile | None) -> dict[str, Any]:
+    return file._asdict() if file else dict.fromkeys(StoredFile._fields)
+
+
+class Commit:
+    def __init__(self, connection: sa.Connection, snapshot: int, table_id: int | None) -> None:
+        self.connection = connection
+        self.snapshot = snapshot
+        self.table_id = table_id
+        self.summary = ""
+        self.changed = False
+
+    def _add(self, table: sa.Table, entries: Iterable[dict[str, Any]]) -> None:
+        if stamped := [entry | {"table_id": self.table_id, "added": self.snapshot} for entry in entries]:
+            self.connection.execute(table.insert(), stamped)
+            self.changed = True
+
+    def _add_one(self, table: sa.Table, **values: Any) -> int:
+        self.changed = True
+        if "table_id" in table.c:
+            values["table_id"] = self.table_id
+        added = self.connection.execute(table.insert().returning(table.c.id), values | {"added": self.snapshot})
+        return int(added.scalar_one())
+
+    def _retire(self, table: sa.Table, condition: sa.ColumnElement[bool]) -> None:
+        mine = table.c.get("table_id", table.c.id) == self.table_id
+        self.connection.execute(
+            table.update().where(mine, table.c.retired.is_(None), condition).values(retired=self.snapshot)
+        )
+        self.changed = True
+
+    def _id_list(self, members: Sequence[int]) -> int:
+        lists = schema.id_lists
+        digest = hashlib.sha256(",".join(map(str, members)).encode()).hexdigest()[:32]
+        found = self.connection.execute(sa.select(lists.c.id).where(lists.c.digest == digest)).scalar()
+        if found is None:
+            values = {"digest": digest, "members": list(members)}
+            found = self.connection.execute(lists.insert().returning(lists.c.id), values).scalar_one()
+        return int(found)
+
+    # Tables and rows
+
+    def create_table(self, name: str, id_rule: IdRule) -> None:
+        self.table_id = self._add_one(schema.tables, name=name, id_rule=asdict(id_rule))
+
+    def drop_table(self) -> None:
+        self._retire(schema.tables, sa.true())
+
+    def add_batch(
+        self, name: str, start: int, stop: int, duplicates: int, rejected: int, labels: dict[str, str]
+    ) -> int:
+        return self._add_one(
+            schema.batches, name=name, start=start, stop=stop, duplicates=duplicates, rejected=rejected, labels=labels
+        )
+
+    def add_origins(self, origins: Iterable[Origin]) -> None:
+        self._add(
+            schema.origins,
+            (
+                {
+                    "batch_id": origin.batch,
+                    "uri": origin.source.uri,
+                    "source_size": origin.source.size,
+                    "source_stamp": origin.source.stamp,
+                    "source_checksum": origin.source.checksum,
+                    "start": origin.start,
+                    "stop": origin.stop,
+                    "position_base": origin.position_base,
+                    **_file(origin.rejects),
+                }
+                for origin in origins
+            ),
+        )
+
+    def add_index_runs(self, runs: Iterable[IndexRun]) -> None:
+        self._add(
+            schema.index_runs,
+            (
+                {**_file(run.file), "low": f"{run.low:016x}", "high": f"{run.high:016x}", "base": run.base}
+                for run in runs
+            ),
+        )
+
+    def set_hidden(self, kind: Literal["duplicate", "deleted", "batch"], members: RowSet, hide: bool = True) -> None:
+        if members:
+            self._add(schema.hidings, [{"kind": kind, "hide": hide, "members": rows.pack(members)}])
+
+    # Columns and features
+
+    def next_column_id(self) -> int:
+        query = sa.select(sa.func.max(schema.columns.c.column_id)).where(schema.columns.c.table_id == self.table_id)
+        return int(self.connection.execute(query).scalar() or 0) + 1
+
+    def add_columns(self, columns: Iterable[Column]) -> None:
+        self._add(
+            schema.columns,
+            (
+                {
+                    "column_id": column.id,
+                    "name": column.name,
+                    "type": dump_type(column.type),
+                    "version_id": column.version,
+                    "source_field": column.source_field,
+                    "inexact": sorted(column.inexact),
+                }
+                for column in columns
+            ),
+        )
+
+    def replace_column(self, column: Column) -> None:
+        self._retire(schema.columns, schema.columns.c.column_id == column.id)
+        self.add_columns([column])
+
+    def add_code(self, digest: str, bundle: str) -> None:
+        if not self.connection.execute(sa.select(schema.code.c.digest).where(schema.code.c.digest == digest)).first():
+            self.connection.execute(schema.code.insert(), {"digest": digest, "bundle": bundle})
+
+    def add_version(self, spec: FeatureSpec, fingerprint: str, inputs: Sequence[int], cells: int | None) -> Version:
+        """Add a feature's next version. Numbers of dropped versions are not used again."""
+        known = schema.versions.c
+        highest = sa.select(sa.func.max(known.number)).where(known.table_id == self.table_id, known.name == spec.name)
+        number = (self.connection.execute(highest).scalar() or 0) + 1
+        key = self._add_one(
+            schema.versions,
+            name=spec.name,
+            number=number,
+            fingerprint=fingerprint,
+            spec=spec.to_json(),
+            cells_of=cells,
+            inputs=list(inputs),
+        )
+        return Version(key, number, fingerprint, spec, cells or key, tuple(inputs), self.snapshot)
+
+    def set_current(self, version: Version, spec: FeatureSpec) -> None:
+        self.unset_current(version.name)
+        own = None if spec == version.spec else spec.to_json()
+        self._add(schema.features, [{"name": version.name, "version_id": version.id, "spec": own}])
+
+    def unset_current(self, feature: str) -> None:
+        self._retire(schema.features, schema.features.c.name == feature)
+
+    def drop_versions(self, versions: Sequence[int]) -> None:
+        self._retire(schema.versions, schema.versions.c.id.in_(versions))
+        self._retire(schema.columns, schema.columns.c.version_id.in_(versions))
+
+    # Cells
+
+    def add_tiles(self, tiles: Sequence[Tile]) -> None:
+        lists = {columns: self._id_list(columns) for columns in dict.fromkeys(tile.columns for tile in tiles)}
+        self._add(
+            schema.tiles,
+            (
+                {
+                    **_file(tile.file),
+                    "footer_checksum": tile.footer_checksum,
+                    "start": tile.start,
+                    "stop": tile.stop,
+                    "column_list": lists[tile.columns],
+                    "raw_bytes": tile.raw_bytes,
+                }
+                for tile in tiles
+            ),
+        )
+
+    def add_fill(self, fill: Fill) -> None:
+        if not fill.rows or not fill.versions:
+            return
+        failed = {str(key): base64.b64encode(rows.pack(bad)).decode() for key, bad in fill.failed.items() if bad}
+        entry = {
+            "version_list": self._id_list(fill.versions),
+            "start": fill.rows.min(),
+            "stop": fill.rows.max() + 1,
+            "rows": rows.pack(fill.rows),
+            "void": fill.void,
+            "failed": failed or None,
+            "run_id": fill.run,
+            **_file(fill.errors),
+        }
+        self._add(schema.fills, [entry])
+
+    def void(self, versions: Iterable[Version], cells: RowSet, run: int | None = None) -> None:
+        """Declare that these cells have to be computed again."""
+        self.add_fill(Fill(tuple(version.id for version in versions), cells, void=True, run=run))
+
+    def changed_since(self, snapshot: int, actions: Sequence[str]) -> bool:
+        log = schema.snapshots.c
+        query = sa.select(log.id).where(log.table_id == self.table_id, log.id > snapshot, log.action.in_(actions))
+        return self.connection.execute(query.limit(1)).first() is not None
+
+    def filled_since(self, snapshot: int, start: int, stop: int, except_run: int | None) -> set[int]:
+        """Versions whose cells between `start` and `stop` someone else has filled or voided after `snapshot`."""
+        fills = schema.fills.c
+        query = sa.select(fills.version_list).where(
+            fills.table_id == self.table_id,
+            fills.added > snapshot,
+            fills.start < stop,
+            fills.stop > start,
+            fills.run_id.is_distinct_from(except_run),
+        )
+        found = set(self.connection.execute(query).scalars())
+        lists = id_lists(self.connection, found) if found else {}
+        return {version for key in found for version in lists[key]}

@@ -1,0 +1,62 @@
+"""Snapshots and the tags that name them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from omnitable.catalog import schema
+from omnitable.catalog.database import Catalog
+from omnitable.catalog.reader import resolve_snapshot
+from omnitable.model.errors import OmniTableError, UsageError, not_found
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    snapshot: int
+    time: datetime
+    table: str
+    action: str
+    summary: str
+    tags: list[str]
+
+
+def list_snapshots(catalog: Catalog, table_id: int | None = None) -> list[Snapshot]:
+    log, tables = schema.snapshots.c, schema.tables.c
+    query = sa.select(log.id, log.time, tables.name, log.action, log.summary).join(
+        schema.tables, tables.id == log.table_id
+    )
+    if table_id is not None:
+        query = query.where(log.table_id == table_id)
+    tags = defaultdict(list)
+    with catalog.read() as connection:
+        for name, snapshot in connection.execute(sa.select(schema.tags).order_by(schema.tags.c.name)):
+            tags[snapshot].append(name)
+        return [
+            Snapshot(key, datetime.fromtimestamp(time, UTC), table, action, summary, tags[key])
+            for key, time, table, action, summary in connection.execute(query.order_by(log.id))
+        ]
+
+
+def add_tag(catalog: Catalog, name: str, at: int | str | None) -> int:
+    if not name.strip() or name.lstrip("-").isdecimal():
+        raise UsageError(f"{name!r} cannot be a tag: it has to be a name, and not a number.")
+    snapshot = resolve_snapshot(catalog, at)
+    with catalog.write() as connection:
+        held = connection.execute(sa.select(schema.tags.c.snapshot).where(schema.tags.c.name == name)).scalar()
+        if held is None:
+            connection.execute(schema.tags.insert(), {"name": name, "snapshot": snapshot})
+        elif held != snapshot:
+            raise OmniTableError(f"The tag {name!r} names snapshot {held}. Remove it first, with --remove.")
+    return snapshot
+
+
+def remove_tag(catalog: Catalog, name: str) -> int:
+    with catalog.read() as connection:
+        tags = {tag.name: int(tag.snapshot) for tag in connection.execute(sa.select(schema.tags))}
+    if name not in tags:
+        raise not_found("The workspace has no tag", name, tags)
+    with catalog.write() as connection:
+        connection.execute(schema.tags.delete().where(schema.tags.c.name == name))
+    return tags[name]

@@ -1,0 +1,179 @@
+"""The catalog's tables. A change here needs a migration and a higher FORMAT_VERSION.
+
+`added` and `retired` are snapshots: an entry is part of snapshot S when added <= S and not retired <= S.
+"""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text
+
+FORMAT_VERSION = 1
+
+metadata = MetaData()
+
+_Id = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _of_table(name: str, *columns: Column[Any]) -> Table:
+    """Entries that belong to one logical table and to a span of snapshots."""
+    return Table(
+        name,
+        metadata,
+        Column("id", _Id, primary_key=True),
+        _required("table_id", BigInteger),
+        _required("added", BigInteger),
+        Column("retired", BigInteger),
+        *columns,
+        Index(f"{name}_by_table", "table_id", "added"),
+    )
+
+
+def _rows() -> list[Column[Any]]:
+    return [_required("start", BigInteger), _required("stop", BigInteger)]
+
+
+def _file(nullable: bool = False) -> list[Column[Any]]:
+    kinds = {"path": Text, "size": BigInteger, "checksum": Text}
+    return [Column(name, kind, nullable=nullable) for name, kind in kinds.items()]
+
+
+workspace = Table("workspace", metadata, _required("format_version", Integer))
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    # Lets a writer whose reply was lost find out whether its commit landed.
+    Column("commit_id", Text, nullable=False, unique=True),
+    Column("table_id", BigInteger),
+    _required("time", Float),
+    _required("action", Text),
+    _required("summary", Text),
+    Index("snapshots_by_table", "table_id", "id"),
+)
+
+tags = Table("tags", metadata, Column("name", Text, primary_key=True), _required("snapshot", BigInteger))
+
+tables = Table(
+    "tables",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("name", Text),
+    _required("id_rule", JSON),
+    _required("added", BigInteger),
+    Column("retired", BigInteger),
+)
+
+# Lists of column or version ids, stored once however many tiles and fills share them.
+id_lists = Table(
+    "id_lists",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    _required("members", JSON),
+)
+
+code = Table("code", metadata, Column("digest", Text, primary_key=True), _required("bundle", Text))
+
+batches = _of_table(
+    "batches",
+    _required("name", Text),
+    *_rows(),
+    _required("duplicates", BigInteger),
+    _required("rejected", BigInteger),
+    _required("labels", JSON),
+)
+
+origins = _of_table(
+    "origins",
+    _required("batch_id", BigInteger),
+    _required("uri", Text),
+    _required("source_size", BigInteger),
+    _required("source_stamp", Text),
+    Column("source_checksum", Text),
+    *_rows(),
+    _required("position_base", BigInteger),
+    *_file(nullable=True),  # Rejected records.
+)
+
+# Widening a column retires its entry and adds one with the same `column_id`.
+columns = _of_table(
+    "columns",
+    _required("column_id", BigInteger),
+    _required("name", Text),
+    _required("type", Text),
+    Column("version_id", BigInteger),
+    Column("source_field", JSON(none_as_null=True)),
+    _required("inexact", JSON),
+)
+
+versions = _of_table(
+    "versions",
+    _required("name", Text),
+    _required("number", Integer),
+    _required("fingerprint", Text),
+    _required("spec", JSON),
+    Column("cells_of", BigInteger),
+    _required("inputs", JSON),
+)
+
+# The current version of each feature. `spec` is set where limits or comments differ from the version's own.
+features = _of_table(
+    "features", _required("name", Text), _required("version_id", BigInteger), Column("spec", JSON(none_as_null=True))
+)
+
+tiles = _of_table(
+    "tiles",
+    *_file(),
+    _required("footer_checksum", Text),
+    *_rows(),
+    _required("column_list", BigInteger),
+    _required("raw_bytes", BigInteger),
+)
+
+index_runs = _of_table(
+    "index_runs", *_file(), _required("low", Text), _required("high", Text), _required("base", BigInteger)
+)
+
+fills = _of_table(
+    "fills",
+    _required("version_list", BigInteger),
+    *_rows(),
+    _required("rows", LargeBinary),
+    _required("void", Boolean),
+    Column("failed", JSON(none_as_null=True)),
+    *_file(nullable=True),  # The failed cells' messages.
+    Column("run_id", BigInteger),
+)
+
+# A log. `kind` is "duplicate" or "deleted", with row numbers, or "batch", with the ids of deleted batches.
+hidings = _of_table("hidings", _required("kind", Text), _required("hide", Boolean), _required("members", LargeBinary))
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("table_id", BigInteger),
+    _required("engine", Text),
+    _required("workers", Integer),
+    _required("versions", JSON),
+    _required("state", Text),
+    _required("owner", JSON),
+    _required("started", Float),
+    Column("finished", Float),
+    # By feature: rows computed, rows failed and seconds spent.
+    _required("totals", JSON),
+)
+
+exports = Table(
+    "exports",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("time", Float),
+    _required("directory", Text),
+    _required("manifest", JSON),
+)

@@ -1,0 +1,78 @@
+"""What the commands share: options, the workspace, and printing."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from omnitable.model import display, names
+
+if TYPE_CHECKING:
+    from omnitable.workspace import Workspace
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+workers_option = click.option("--workers", type=click.IntRange(1), help="Worker processes. Default: one a core.")
+
+
+def pairs(context: click.Context, option: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    """A callback for a repeated KEY=VALUE option."""
+    found: dict[str, str] = {}
+    for key, equals, value in (item.partition("=") for item in values):
+        if not key or not equals:
+            raise click.BadParameter(f"{key + equals + value!r} is not of the form {option.metavar}.")
+        if found.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key!r} is given twice.")
+    return found
+
+
+label_option = click.option(
+    "--label", "labels", multiple=True, callback=pairs, metavar="KEY=VALUE", help="A label to record."
+)
+
+
+def workspace() -> Workspace:
+    from omnitable.workspace import connect
+
+    context = click.get_current_context()
+    return context.with_resource(connect(context.obj))
+
+
+def command_line(*words: str) -> str:
+    """A command on the same workspace, for the user to run next."""
+    return names.command(click.get_current_context().obj or "", *words)
+
+
+def say(text: str = "") -> None:
+    """A result, on standard output."""
+    click.echo(display.printable(text, keep="\n"))
+
+
+def note(*lines: str) -> None:
+    """Remarks, on standard error."""
+    for line in lines:
+        click.echo(display.printable(line, keep="\n"), err=True)
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    say(display.text_table(header, list(rows)))
+
+
+def say_json(report: Any) -> None:
+    def plain(value: Any) -> Any:
+        return vars(value) if dataclasses.is_dataclass(value) else getattr(value, "isoformat", value.__str__)()
+
+    click.echo(json.dumps(report, default=plain))
+
+
+def say_json_rows(batches: Iterable[Any]) -> None:
+    """Arrow batches or tables, as one object a row."""
+    from omnitable.query.json_lines import json_lines
+
+    sys.stdout.flush()
+    for batch in batches:
+        sys.stdout.buffer.write(json_lines(batch, nan_as_null=True))

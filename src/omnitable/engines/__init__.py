@@ -1,0 +1,1 @@
+"""Running tasks in supervised worker processes."""

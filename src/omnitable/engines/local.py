@@ -1,0 +1,94 @@
+"""The local engine: a supervised worker process on every core."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any, Generic, TypeVar
+
+from omnitable.engines.worker import Worker, environment
+from omnitable.model.errors import UsageError
+from omnitable.model.machine import cores
+from omnitable.model.units import MB
+
+R = TypeVar("R")
+
+#: A finished pool's workers wait this long for the next one, which spares a script or a notebook their start-up.
+SPARE_SECONDS = 15
+SPARE_MEMORY = 700 * MB
+
+_spare: dict[Worker, threading.Timer] = {}
+_spare_lock = threading.Lock()
+os.register_at_fork(after_in_child=_spare.clear)
+
+
+def worker_count(requested: int | None) -> int:
+    if requested is not None and requested < 1:
+        raise UsageError("The number of workers must be at least 1.")
+    return requested or cores()
+
+
+class LocalPool(Generic[R]):
+    """Runs jobs as workers come free. A job is a function of a Worker, and runs on a thread that supervises it."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._env = environment(threads=max(1, cores() // size))
+        self._idle: list[Worker] = []
+        self._running: dict[Future[R], Worker] = {}
+        self._threads = ThreadPoolExecutor(size, thread_name_prefix="omnitable-supervisor")
+
+    @property
+    def busy(self) -> int:
+        return len(self._running)
+
+    def submit(self, job: Callable[..., R], *arguments: Any) -> None:
+        """Start `job(worker, *arguments)`. There must be a free worker."""
+        worker = self._idle.pop() if self._idle else _take_spare(self._env) or Worker(self._env)
+        self._running[self._threads.submit(job, worker, *arguments)] = worker
+
+    def next_result(self) -> R:
+        finished = next(iter(wait(self._running, return_when=FIRST_COMPLETED).done))
+        result = finished.result()
+        self._idle.append(self._running.pop(finished))
+        return result
+
+    def __enter__(self) -> "LocalPool[R]":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._running.values():
+            worker.cancelled = True
+        self._threads.shutdown()
+        for worker in self._running.values():
+            worker.close()
+        for worker in self._idle:
+            _keep_spare(worker)
+
+
+def _take_spare(env: dict[str, str]) -> Worker | None:
+    with _spare_lock:
+        while _spare:
+            worker, timer = _spare.popitem()
+            timer.cancel()
+            if (worker.env, worker.folder) == (env, os.getcwd()):
+                return worker
+            worker.close()
+    return None
+
+
+def _keep_spare(worker: Worker) -> None:
+    def expire() -> None:
+        with _spare_lock:
+            if _spare.get(worker) is timer:
+                del _spare[worker]
+                worker.close()
+
+    if worker.memory() > SPARE_MEMORY:
+        worker.close()
+        return
+    timer = threading.Timer(SPARE_SECONDS, expire)
+    timer.daemon = True
+    with _spare_lock:
+        _spare[worker] = timer
+    timer.start()

@@ -1,0 +1,1 @@
+"""Writing query results as datasets."""

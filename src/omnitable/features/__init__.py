@@ -1,0 +1,1 @@
+"""Declaring features, capturing their code and registering versions."""

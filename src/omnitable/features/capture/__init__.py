@@ -1,0 +1,1 @@
+"""Turning live Python code into stored source, and back."""

@@ -1,0 +1,123 @@
+"""What users write: `@feature` and `sql_feature`."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, get_args, overload
+
+from omnitable.model.errors import DefinitionError
+from omnitable.model.spec import DEFAULT_MEMORY, DEFAULT_TIMEOUT, Stage
+from omnitable.model.units import parse_size
+
+
+@dataclass(eq=False, repr=False)
+class Feature:
+    """A declared feature. It does nothing until it is registered, and can still be called as the plain function."""
+
+    name: str
+    #: A function, a class or a SQL expression.
+    target: Callable[..., Any] | str
+    batch: bool = False
+    returns: Any = None
+    inputs: Sequence[str] | Mapping[str, str] = ()
+    args: Mapping[str, Any] = field(default_factory=dict)
+    prefix: str = ""
+    where: str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    memory: int | str = DEFAULT_MEMORY
+    device: str = "cpu"
+    files: Sequence[str | os.PathLike[str]] = ()
+    stage: Stage = "feature"
+    description: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or self.name == "<lambda>":
+            raise DefinitionError("A feature that is not a named function or class needs name='...'.")
+        if isinstance(self.files, str | os.PathLike):
+            self.files = [self.files]
+        if isinstance(self.inputs, str):
+            self.inputs = [self.inputs]
+        self.memory = parse_size(self.memory)
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            raise DefinitionError(f"Feature {self.name!r}: timeout is a number of seconds, not {self.timeout!r}.")
+        if self.stage not in get_args(Stage):
+            raise DefinitionError(f"Feature {self.name!r}: stage is one of {', '.join(get_args(Stage))}.")
+        if self.device not in ("cpu", "auto"):
+            raise DefinitionError(f"Feature {self.name!r}: features run on the CPU; device is 'cpu' or 'auto'.")
+        if not isinstance(self.where, str | None):
+            raise DefinitionError(f"Feature {self.name!r}: where is a SQL condition, given as a string.")
+        if callable(self.target):
+            functools.update_wrapper(self, self.target, updated=())
+        if self.description is None:
+            documented = inspect.isroutine(self.target) or inspect.isclass(self.target)
+            self.description = inspect.cleandoc(self.target.__doc__ or "") if documented else ""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self.target, str):
+            raise DefinitionError(f"{self.name!r} is a SQL feature, which cannot be called from Python.")
+        return self.target(*args, **{**self.args, **kwargs})
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Let a decorated class be subclassed."""
+        return (self.target,)
+
+    def __repr__(self) -> str:
+        return f"<feature {self.name}>"
+
+
+@overload
+def feature(target: Callable[..., Any], /, **options: Any) -> Feature: ...
+@overload
+def feature(**options: Any) -> Callable[[Callable[..., Any]], Feature]: ...
+def feature(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Declare a function or class as a feature. Parameters name the inputs; the return type is the column's.
+
+    >>> @feature
+    ... def n_words(text: str) -> int:
+    ...     return len(text.split())
+    >>> n_words("one two")
+    2
+
+    Options:
+        name: the feature's name, if not the function's.
+        where: a SQL condition. The feature is NULL, without a call, where it does not hold.
+        batch: the function takes Arrow arrays and returns one of the same length.
+        returns: the type, as an Arrow or Python type; a dict of types or an Arrow schema gives several columns.
+        prefix: put before the name of each of several columns.
+        inputs: the input columns in order, or {parameter: column}, where they differ from the parameters' names.
+        args: keyword arguments for the class's `__init__` or for the function.
+        files: files and folders that the code reads. They are stored with it, and an edit makes a new version.
+        timeout, memory: limits for one record, in seconds and as a size such as "500MB".
+        stage: raw, processed, trainable or feature.
+        description: shown by `status`; the docstring by default.
+    """
+    if target is None:
+        return functools.partial(feature, **options)
+    if isinstance(target, Feature):
+        target = target.target  # type: ignore[assignment]
+    if not callable(target):
+        raise DefinitionError(f"feature() takes a function or a class, not {target!r}. For SQL, use sql_feature().")
+    return _declare(options.pop("name", None) or getattr(target, "__name__", ""), target, options)
+
+
+def sql_feature(name: str, expression: str, **options: Any) -> Feature:
+    """Declare a column computed by a DuckDB expression over one row. It takes `where`, limits, `stage` and
+    `description` as `feature` does.
+
+    >>> sql_feature("long_enough", "n_words >= 50")
+    <feature long_enough>
+    """
+    if not isinstance(expression, str):
+        raise DefinitionError(f"Feature {name!r}: the expression must be a string of SQL.")
+    if extra := options.keys() - {"where", "timeout", "memory", "stage", "description"}:
+        raise DefinitionError(f"Feature {name!r}: a SQL feature takes no {min(extra)}=.")
+    return _declare(name, expression, options)
+
+
+def _declare(name: str, target: Callable[..., Any] | str, options: dict[str, Any]) -> Feature:
+    known = Feature.__dataclass_fields__.keys() - {"target"}
+    if unknown := options.keys() - known:
+        raise DefinitionError(f"Feature {name!r} has no option {min(unknown)!r}. They are: {', '.join(sorted(known))}.")
+    return Feature(name, target, **options)

@@ -1,0 +1,171 @@
+"""Reading a Python feature's inputs and column types off its signature."""
+
+import dataclasses
+import datetime
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from omnitable.features.declare import Feature
+from omnitable.model import names
+from omnitable.model.errors import DefinitionError
+
+_SCALARS = {
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    bytes: pa.binary(),
+    datetime.datetime: pa.timestamp("us"),
+    datetime.date: pa.date32(),
+}
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+class Inputs(NamedTuple):
+    columns: tuple[str, ...]
+    keywords: tuple[str, ...]
+    nullable: tuple[str, ...]
+
+
+def outputs_of(feature: Feature) -> tuple[tuple[tuple[str, pa.DataType], ...], tuple[str, ...]]:
+    """The feature's columns and, if it returns a record, the field behind each."""
+    function, signature = _called(feature)
+    returns = feature.returns
+    if returns is None:
+        if signature.return_annotation is signature.empty:
+            raise DefinitionError(f"Feature {feature.name!r} needs a return type, such as `-> int`, or returns=.")
+        returns = _hint(signature.return_annotation, function)
+    try:
+        fields = _record_fields(_without_none(returns))
+        if fields is None:
+            return ((feature.name, _arrow_type(returns)),), ()
+        if not fields:
+            raise TypeError("a record with no fields")
+        return tuple((feature.prefix + name, _arrow_type(hint)) for name, hint in fields.items()), tuple(fields)
+    except (TypeError, NameError) as error:
+        raise DefinitionError(
+            f"Feature {feature.name!r}: no column type for {error}. Return bool, int, float, str, bytes, list[...], "
+            "dict[str, ...] or a dataclass of them, or name the type, as in returns=pyarrow.int64()."
+        ) from None
+
+
+def inputs_of(feature: Feature, available: Container[str]) -> Inputs:
+    """A parameter with a default is an input only where `available`, a set of folded names, has such a column."""
+    function, signature = _called(feature)
+    bound = () if inspect.isclass(feature.target) else feature.args
+    parameters = [p for p in signature.parameters.values() if p.kind not in _VARIADIC and p.name not in bound]
+    if isinstance(feature.inputs, Mapping):
+        given = dict(feature.inputs)
+    elif len(feature.inputs) > len(parameters):
+        if not any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values()):
+            raise DefinitionError(f"Feature {feature.name!r} has fewer parameters than inputs= names.")
+        return Inputs(tuple(feature.inputs), (), ())
+    else:
+        given = {p.name: column for p, column in zip(parameters, feature.inputs, strict=False)}
+    if unknown := given.keys() - signature.parameters.keys():
+        raise DefinitionError(f"Feature {feature.name!r} has no parameter {min(unknown)!r}, which inputs= names.")
+
+    def is_input(p: inspect.Parameter) -> bool:
+        return p.name in given or p.default is p.empty or (not given and names.fold(p.name) in available)
+
+    chosen = [p for p in parameters if is_input(p)]
+    if not chosen:
+        raise DefinitionError(f"Feature {feature.name!r} has no input: name a column as a parameter.")
+    leading = list(signature.parameters.values())[: len(chosen)]
+    by_position = chosen == leading and all(p.kind is not p.KEYWORD_ONLY for p in chosen)
+    return Inputs(
+        tuple(given.get(p.name, p.name) for p in chosen),
+        () if by_position else tuple(p.name for p in chosen),
+        tuple(given.get(p.name, p.name) for p in chosen if _takes_none(p.annotation, function)),
+    )
+
+
+def _called(feature: Feature) -> tuple[Callable[..., Any], inspect.Signature]:
+    target: Any = feature.target
+    function = target
+    if inspect.isclass(target):
+        if not any("__call__" in vars(base) for base in target.__mro__):
+            raise DefinitionError(f"Feature {feature.name!r} is a class, so it needs a __call__ method.")
+        function = types.MethodType(target.__call__, target)
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise DefinitionError(f"Feature {feature.name!r} must return its value: it cannot be async or a generator.")
+    try:
+        return function, inspect.signature(function)
+    except ValueError:
+        raise DefinitionError(f"Feature {feature.name!r} has no signature. Wrap it in a function.") from None
+
+
+def _hint(annotation: Any, function: Any) -> Any:
+    """An annotation with any quoting resolved. One that cannot be is returned as the text it is."""
+    if not isinstance(annotation, str):
+        return annotation
+    function = inspect.unwrap(getattr(function, "__func__", getattr(function, "func", function)))
+    if not inspect.isfunction(function):
+        function = type(function).__call__
+    try:
+        scope = {**getattr(function, "__globals__", {}), **inspect.getclosurevars(function).nonlocals}
+        return _hint(eval(annotation, scope), function) if annotation != "None" else None
+    except (NameError, AttributeError, SyntaxError, TypeError, ValueError):
+        return annotation
+
+
+def _takes_none(annotation: Any, function: Any) -> bool:
+    hint = _hint(annotation, function)
+    if isinstance(hint, str):
+        return "Optional[" in hint or "None" in hint.replace(" ", "").split("|")
+    return _without_none(hint) is not hint
+
+
+def _without_none(hint: Any) -> Any:
+    members = typing.get_args(hint)
+    if typing.get_origin(hint) in (typing.Union, types.UnionType) and type(None) in members:
+        return typing.Union[tuple(member for member in members if member is not type(None))]  # noqa: UP007
+    return hint
+
+
+def _record_fields(hint: Any) -> dict[str, Any] | None:
+    if isinstance(hint, pa.Schema):
+        return {field.name: field.type for field in hint}
+    if isinstance(hint, Mapping):
+        return dict(hint)
+    if not isinstance(hint, type):
+        return None
+    if dataclasses.is_dataclass(hint):
+        fields = [field.name for field in dataclasses.fields(hint)]
+    elif typing.is_typeddict(hint) or hasattr(hint, "_fields"):
+        fields = list(hint.__annotations__)
+    else:
+        return None
+    hints = typing.get_type_hints(hint, vars(sys.modules.get(hint.__module__, typing)))
+    return {name: hints[name] for name in fields}
+
+
+def _arrow_type(hint: Any) -> pa.DataType:
+    if isinstance(hint, pa.DataType):
+        return hint
+    hint = _without_none(hint)
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if (fields := _record_fields(hint)) is not None:
+        return pa.struct([(name, _arrow_type(member)) for name, member in fields.items()])
+    if isinstance(hint, type) and hint in _SCALARS:
+        return _SCALARS[hint]
+    if isinstance(hint, type) and issubclass(hint, np.number | np.bool_):
+        return pa.from_numpy_dtype(hint)
+    if origin is typing.Annotated:
+        return _arrow_type(members[0])
+    if origin is typing.Literal and len(kinds := {type(member) for member in members} - {type(None)}) == 1:
+        return _arrow_type(kinds.pop())
+    if origin in (typing.Union, types.UnionType) and set(members) == {int, float}:
+        return pa.float64()
+    if (origin in (list, Sequence) and members) or (origin is tuple and members[1:] == (...,)):
+        return pa.list_(_arrow_type(members[0]))
+    if origin in (dict, Mapping) and members:
+        return pa.map_(_arrow_type(members[0]), _arrow_type(members[1]))
+    raise TypeError(getattr(hint, "__name__", None) if origin is None and isinstance(hint, type) else repr(hint))

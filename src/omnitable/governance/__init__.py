@@ -1,0 +1,1 @@
+"""Looking after a table: status, lineage, deletes and checks."""

@@ -1,0 +1,125 @@
+"""Inside the commit: give loaded rows their numbers, their columns and their place in the id index."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from omnitable.catalog.commit import Commit
+from omnitable.ingest.job import Job, JobResult, Types
+from omnitable.ingest.shape import Shape
+from omnitable.model import names
+from omnitable.model.entries import Column, IndexRun, Origin
+from omnitable.model.errors import IngestError
+from omnitable.model.rows import RowSet, among, from_indices, span
+from omnitable.model.state import TableState
+from omnitable.storage import id_index
+from omnitable.storage.store import Store
+
+_RESERVED_TYPES = {names.SOURCE_POSITION: pa.int64()}
+
+
+class Columns(NamedTuple):
+    #: The table's source columns after the batch, by field.
+    by_field: dict[str, Column]
+    #: The ids of the id and the position.
+    reserved: tuple[int, int]
+    new: list[Column]
+    #: Before and after.
+    changed: list[tuple[Column, Column]]
+
+
+def plan_columns(state: TableState | None, types: Types, shape: Shape, next_id: int) -> Columns:
+    new = []
+    if state is None:
+        new = [
+            Column(next_id + at, name, _RESERVED_TYPES.get(name, pa.string())) for at, name in enumerate(names.RESERVED)
+        ]
+    reserved = {column.name: column.id for column in new or (state.all_columns.values() if state else ())}
+    by_field = {column.source_field or "": column for column in state.source_columns} if state else {}
+    taken = {names.fold(column.name) for column in by_field.values()} | set(names.RESERVED)
+    inexact, changed = shape.inexact_paths(), []
+    for field, kind in types.items():
+        paths = frozenset(path for path in inexact if path[0] == field)
+        if old := by_field.get(field):
+            by_field[field] = replace(old, type=kind, inexact=old.inexact | paths)
+            changed += [(old, by_field[field])] * (by_field[field] != old)
+            continue
+        name = names.free_name(field, taken)
+        if state and (clash := state.columns.get(names.fold(name))) and (maker := state.producer(clash)):
+            raise IngestError(
+                f"The field {field!r} has the name of a column of feature {maker.name!r}. Ingest it under another name "
+                f"with --map {field}=NEW_NAME, or give the feature another name=."
+            )
+        by_field[field] = Column(next_id + len(new), name, kind, source_field=field, inexact=paths)
+        new.append(by_field[field])
+    return Columns(by_field, (reserved[names.ID], reserved[names.SOURCE_POSITION]), new, changed)
+
+
+def land(
+    change: Commit,
+    store: Store,
+    state: TableState | None,
+    loaded: Sequence[tuple[Job, JobResult]],
+    columns: Columns,
+    name: str,
+    labels: dict[str, str],
+) -> tuple[int, list[IndexRun]]:
+    """Add the batch. Returns how many of its rows are duplicates, and the index files that are no longer needed."""
+    start = stop = state.row_count if state else 0
+    change.add_columns(columns.new)
+    for old, new in columns.changed:
+        change.replace_column(new)
+        if state and old.type != new.type and not pa.types.is_null(old.type):
+            # Features saw 1 and would now see 1.0, or a dict with more keys.
+            change.void(state.below([old]), span(0, start))
+    tiles, runs = [], []
+    for segment in (segment for _, result in loaded for segment in result.segments):
+        ids = [*columns.reserved, *(columns.by_field[field].id for field in segment.types)]
+        tiles += [
+            tile._replace(start=stop, stop=stop + segment.rows, columns=tuple(ids[at] for at in tile.columns))
+            for tile in segment.tiles
+        ]
+        runs += [segment.index._replace(base=stop)] if segment.index else []
+        stop += segment.rows
+    change.add_tiles(tiles)
+    duplicates = _index(change, store, state, runs)
+    rejected = sum(stretch.rejected for _, result in loaded for stretch in result.stretches)
+    batch = change.add_batch(name, start, stop, duplicates, rejected, labels)
+    change.add_origins(_origins(batch, start, loaded))
+    return duplicates, runs if len(runs) > 1 else []
+
+
+def _index(change: Commit, store: Store, state: TableState | None, runs: list[IndexRun]) -> int:
+    """Index the new rows, and hide those whose id an earlier row has."""
+    duplicates, deleted, merged = RowSet(), RowSet(), []
+    for entries in id_index.merge_runs(store, runs):
+        repeated, rows = id_index.repeats(entries), entries[2].astype(np.int64)
+        if state:
+            needles, earlier = id_index.find(store, state.index_runs, entries)
+            # What a filter deleted stays deleted, even if the batch that it was deleted in goes away.
+            deleted |= from_indices(rows[needles[among(earlier, state.deleted)]])
+            repeated[needles[among(earlier, state.live)]] = True
+        duplicates |= from_indices(np.sort(rows[repeated]))
+        merged += [id_index.write_run(store, "index", entries)] if len(runs) > 1 else runs
+    change.add_index_runs(merged)
+    change.set_hidden("duplicate", duplicates)
+    change.set_hidden("deleted", deleted)
+    return len(duplicates | deleted)
+
+
+def _origins(batch: int, row: int, loaded: Sequence[tuple[Job, JobResult]]) -> Iterator[Origin]:
+    base, checksum = 0, None
+    for job, result in loaded:
+        parts = [part for segment in result.segments for part in segment.parts]
+        for number, (stretch, outcome) in enumerate(zip(job.stretches, result.stretches, strict=True)):
+            if stretch.start == 0:
+                base, checksum = 0, outcome.checksum
+            source = replace(stretch.file.source, checksum=checksum)
+            # A file with no records is listed too, so that it counts as held.
+            for rows, rejects in [(p.rows, p.rejects) for p in parts if p.stretch == number] or [(0, None)]:
+                yield Origin(batch, source, row, row + rows, base, rejects)
+                row += rows
+            base += outcome.end

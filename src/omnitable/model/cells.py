@@ -1,0 +1,45 @@
+"""Which cells are computed, replayed from the log of fills."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from omnitable.model.entries import Fill
+from omnitable.model.rows import RowSet
+
+
+class Cells:
+    """Row sets by the id of the version that owns the cells. Treat them as read-only."""
+
+    def __init__(self, fills: Iterable[Fill], owners: Mapping[int, int]) -> None:
+        #: Rows that hold an outcome: a value, a NULL or a failure.
+        self.done: dict[int, RowSet] = defaultdict(RowSet)
+        self.failed: dict[int, RowSet] = defaultdict(RowSet)
+        #: Rows that were done until an input changed under them.
+        self.voided: dict[int, RowSet] = defaultdict(RowSet)
+        self._owners = owners
+        # Fills of the same fused features are united first: one union for each, not one for each feature.
+        pending: dict[tuple[int, ...], RowSet] = defaultdict(RowSet)
+        for fill in fills:
+            if self.failed:
+                for owner in self.failed.keys() & self._owning(fill.versions):
+                    self.failed[owner] -= fill.rows
+            if fill.void:
+                self._settle(pending)
+                for owner in self._owning(fill.versions):
+                    self.voided[owner] |= self.done[owner] & fill.rows
+                    self.done[owner] -= fill.rows
+                continue
+            pending[fill.versions] |= fill.rows
+            for version, rows in fill.failed.items():
+                if version in owners:
+                    self.failed[owners[version]] |= rows
+        self._settle(pending)
+
+    def _owning(self, versions: tuple[int, ...]) -> list[int]:
+        return [self._owners[version] for version in versions if version in self._owners]
+
+    def _settle(self, pending: dict[tuple[int, ...], RowSet]) -> None:
+        for versions, rows in pending.items():
+            for owner in self._owning(versions):
+                self.done[owner] |= rows
+        pending.clear()

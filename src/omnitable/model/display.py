@@ -1,0 +1,86 @@
+"""Values for people's eyes. Data is hostile: nothing in it may act on a terminal or a page."""
+
+import html
+import importlib
+import re
+import shutil
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from omnitable.model.errors import OmniTableError
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LEAST_WIDTH = 32
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Text with its control characters, other than those in `keep`, written as escapes."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def rows_of(table: Any) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.to_pylist(maps_as_pydicts="lossy") for column in table.columns), strict=True))
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None = None) -> str:
+    """Aligned columns. Long cells are cut to fit `width`, the terminal's by default."""
+    width = width or shutil.get_terminal_size((160, 0)).columns
+    cells = [[_cell(value, width) for value in row] for row in [header, *rows]]
+    widths = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
+    cap = max(widths, default=0)
+    while cap > _LEAST_WIDTH and sum(min(size, cap) + 2 for size in widths) - 2 > width:
+        cap -= 1
+    widths = [min(size, cap) for size in widths]
+    numeric = [all(_is_number(row[at]) or row[at] is None for row in rows) for at in range(len(header))]
+    lines = ["  ".join(map(_fit, row, widths, numeric)).rstrip() for row in cells]
+    return "\n".join([lines[0], "  ".join("-" * size for size in widths), *lines[1:]])
+
+
+def html_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    def line(tag: str, row: Sequence[Any]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(_cell(value, 300))}</{tag}>" for value in row) + "</tr>"
+
+    return f'<table class="tex2jax_ignore mathjax_ignore">{line("th", header)}{"".join(line("td", row) for row in rows)}</table>'
+
+
+def needs(package: str) -> Any:
+    """Import an optional package."""
+    try:
+        return importlib.import_module(package)
+    except ModuleNotFoundError:
+        raise OmniTableError(f"This needs {package}. Install it with: pip install {package}") from None
+
+
+class Count(int):
+    """A number to show with thousands separators."""
+
+    def __str__(self) -> str:
+        return f"{int(self):,}"
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "as_integer_ratio") and not isinstance(value, bool)
+
+
+def _cell(value: Any, most: int) -> str:
+    if value is None or isinstance(value, bool):
+        return "NULL" if value is None else str(value).lower()
+    text = f"{value:.6g}" if isinstance(value, float) and abs(value) < 1e6 else str(value)
+    return printable(text if len(text) <= most else text[: most - 1] + "…")
+
+
+def _columns(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _fit(text: str, width: int, right: bool) -> str:
+    if _columns(text) > width:
+        text = text[:width]
+        while _columns(text) > width - 1:
+            text = text[:-1]
+        text += "…"
+    padding = " " * (width - _columns(text))
+    return padding + text if right else text + padding

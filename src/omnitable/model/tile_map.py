@@ -1,0 +1,100 @@
+"""Which tile holds each cell."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from omnitable.model.entries import Tile
+from omnitable.model.rows import RowSet, span
+
+
+class Extent(NamedTuple):
+    start: int
+    stop: int
+    tile: Tile
+
+
+_START, _STOP = attrgetter("start"), attrgetter("stop")
+
+
+class TileMap:
+    """Tiles in the order of their commits. Where two hold the same cell, the later one counts."""
+
+    def __init__(self, tiles: Sequence[Tile]) -> None:
+        self.tiles = tiles
+        self._by_columns: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for order, tile in enumerate(tiles):
+            self._by_columns[tile.columns].append(order)
+        self._groups: dict[int, list[tuple[int, ...]]] = defaultdict(list)
+        for columns in self._by_columns:
+            for column in columns:
+                self._groups[column].append(columns)
+        self._extents: dict[tuple[tuple[int, ...], ...], list[Extent]] = {}
+
+    def extents(self, column: int, start: int = 0, stop: int = 1 << 62) -> list[Extent]:
+        """The column's extents that overlap the rows `start` to `stop`, in row order."""
+        groups = tuple(self._groups.get(column, ()))
+        if (extents := self._extents.get(groups)) is None:
+            extents = []
+            for order in sorted(order for group in groups for order in self._by_columns[group]):
+                _lay_over(extents, self.tiles[order])
+            self._extents[groups] = extents
+        return extents[bisect_right(extents, start, key=_STOP) : bisect_left(extents, stop, key=_START)]
+
+    def within(self, columns: Iterable[int], start: int, stop: int) -> dict[int, list[Extent]]:
+        return {column: self.extents(column, start, stop) for column in columns}
+
+    def raw_bytes(self, columns: Iterable[int], start: int, stop: int) -> float:
+        """An estimate of the memory that these cells take."""
+        return sum(
+            extent.tile.raw_bytes
+            / len(extent.tile.columns)
+            * (min(stop, extent.stop) - max(start, extent.start))
+            / (extent.tile.stop - extent.tile.start)
+            for column in columns
+            for extent in self.extents(column, start, stop)
+        )
+
+    def cut(self, columns: Sequence[int], start: int, stop: int, budget: int) -> int:
+        """A stop, no later than `stop`, such that the columns from `start` take about `budget` bytes at most."""
+        # Growing from a small span keeps the cost independent of the size of the table.
+        rows = 64
+        while True:
+            end = min(stop, start + rows)
+            size = self.raw_bytes(columns, start, end)
+            if size > budget:
+                break
+            if end == stop:
+                return stop
+            rows *= 8
+        while size > budget * 1.1 and end - start > 1:
+            end = start + max(1, int((end - start) * budget / size))
+            size = self.raw_bytes(columns, start, end)
+        return end
+
+    def chunks(self, columns: Sequence[int], rows: RowSet, budget: int, most_rows: int = 1 << 19) -> Iterator[RowSet]:
+        """Split `rows` into consecutive parts of about `budget` bytes."""
+        rest = rows.copy()
+        last = rows.max() + 1 if rows else 0
+        while rest:
+            start = rest.min()
+            stop = self.cut(columns, start, min(last, start + most_rows), budget)
+            # Ending where a tile ends saves opening it twice.
+            ends = [e.stop for column in columns[:8] for e in self.extents(column, start, stop) if e.stop <= stop]
+            if stop < last and ends and max(ends) - start > (stop - start) // 2:
+                stop = max(ends)
+            yield rest & span(start, stop)
+            rest.remove_range(start, stop)
+
+
+def _lay_over(extents: list[Extent], tile: Tile) -> None:
+    first, last = bisect_right(extents, tile.start, key=_STOP), bisect_left(extents, tile.stop, key=_START)
+    laid = [Extent(tile.start, tile.stop, tile)]
+    if first < last:
+        if extents[first].start < tile.start:
+            laid.insert(0, extents[first]._replace(stop=tile.start))
+        if extents[last - 1].stop > tile.stop:
+            laid.append(extents[last - 1]._replace(start=tile.stop))
+    extents[first:last] = laid

@@ -1,0 +1,142 @@
+"""Arrow types as the catalog stores them, and the widenings that a read applies to older tiles."""
+
+import base64
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from omnitable.model.rows import Indices, Mask
+
+JSON = pa.json_()
+BIG_INTEGER = pa.decimal128(38, 0)
+ID_BYTES = pa.binary(16)
+
+
+def dump_type(kind: pa.DataType) -> str:
+    return base64.b64encode(pa.schema([("", kind)]).serialize()).decode()
+
+
+@lru_cache(maxsize=4096)
+def load_type(text: str) -> pa.DataType:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))).field(0).type
+
+
+def describe_type(kind: pa.DataType) -> str:
+    """A spelling for people and for fingerprints, which does not depend on how Arrow names list items."""
+    if kind == JSON:
+        return "json"
+    if pa.types.is_struct(kind):
+        return "struct<" + ", ".join(f"{field.name}: {describe_type(field.type)}" for field in kind) + ">"
+    if pa.types.is_list(kind):
+        return f"list<{describe_type(kind.value_type)}>"
+    return str(kind)
+
+
+def widens(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether a cast turns `old` values into `new` ones. The caller knows that the numbers are in range."""
+    if old == new or pa.types.is_null(old):
+        return True
+    if pa.types.is_struct(old) and pa.types.is_struct(new):
+        return all(
+            (at := new.get_field_index(field.name)) >= 0 and widens(field.type, new.field(at).type) for field in old
+        )
+    if pa.types.is_list(old) and pa.types.is_list(new):
+        return widens(old.value_type, new.value_type)
+    if getattr(new, "unit", None) == "ns":  # Nanoseconds reach only from 1677 to 2262.
+        return False
+    try:
+        return bool(common_type(old, new) == new)
+    except TypeError:
+        return False
+
+
+def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """The narrowest type that holds the values of two scalar types. Raises TypeError if there is none."""
+    both = (one, other)
+    if one == other:
+        return one
+    if all(map(pa.types.is_integer, both)) and pa.uint64() in both and any(map(pa.types.is_signed_integer, both)):
+        return BIG_INTEGER
+    if any(map(pa.types.is_floating, both)) and all(pa.types.is_floating(t) or pa.types.is_integer(t) for t in both):
+        return pa.float64()
+    if any(map(pa.types.is_decimal, both)) and all(pa.types.is_decimal(t) or pa.types.is_integer(t) for t in both):
+        scale = max(getattr(t, "scale", 0) for t in both)
+        digits = scale + max(t.precision - t.scale if pa.types.is_decimal(t) else 20 for t in both)
+        if digits <= 38:
+            return pa.decimal128(digits, scale)
+    elif all(map(pa.types.is_integer, both)) or all(map(pa.types.is_timestamp, both)):
+        with suppress(pa.ArrowException):  # Time zones may differ.
+            return pa.unify_schemas([pa.schema([("", t)]) for t in both], promote_options="permissive").field(0).type
+    raise TypeError(f"no type holds both {one} and {other}")
+
+
+def widen(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast an array or chunked array to a type that its own type `widens` to."""
+    if values.type == kind:
+        return values
+    if isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array([widen(chunk, kind) for chunk in values.chunks], kind)
+    if pa.types.is_null(values.type):
+        return pa.nulls(len(values), kind)
+    if pa.types.is_struct(kind):
+        held = dict(zip(values.type.names, values.flatten(), strict=True))
+        children = [widen(held.get(field.name, pa.nulls(len(values))), field.type) for field in kind]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
+    if pa.types.is_list(kind):
+        items = widen(values.flatten(), kind.value_type)
+        return pa.ListArray.from_arrays(list_offsets(values), items, type=kind, mask=values.is_null())
+    return values.cast(kind)
+
+
+def list_offsets(lists: pa.Array) -> pa.Array:
+    """Offsets into `lists.flatten()`."""
+    return offsets_of(lists.value_lengths().fill_null(0).to_numpy())
+
+
+def offsets_of(lengths: Indices | list[int]) -> pa.Array:
+    offsets = np.zeros(len(lengths) + 1, dtype=np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return pa.array(offsets)
+
+
+def whole(values: pa.Array) -> pa.Array:
+    """One array from an array or a chunked array."""
+    if not isinstance(values, pa.ChunkedArray):
+        return values
+    if values.num_chunks == 0:
+        return pa.nulls(0, values.type)
+    return values.chunk(0) if values.num_chunks == 1 else pa.concat_arrays(values.chunks)
+
+
+def scatter(values: pa.Array, places: Indices, length: int) -> pa.Array:
+    """An array of `length` cells with `values` at `places` and NULL elsewhere."""
+    if len(places) == length and bool(np.all(places[1:] > places[:-1])):
+        return values
+    sources = np.full(length, -1, dtype=np.int64)
+    sources[places] = np.arange(len(places))
+    return values.take(pa.array(sources, mask=sources < 0))
+
+
+def blank_outside(values: pa.Array, keep: Mask) -> pa.Array:
+    return values if keep.all() else values.take(pa.array(np.arange(len(keep)), mask=~keep))
+
+
+def to_mask(flags: pa.Array) -> Mask:
+    """Booleans as NumPy's, with NULL as false."""
+    mask: Mask = whole(flags).fill_null(False).to_numpy(zero_copy_only=False)
+    return mask
+
+
+def fixed_bytes(values: pa.Array) -> memoryview:
+    """The data of a fixed-size binary array without nulls."""
+    width = values.type.byte_width
+    return memoryview(values.buffers()[1] or b"")[values.offset * width : (values.offset + len(values)) * width]
+
+
+def hex_ids(ids: pa.Array) -> pa.Array:
+    """Stored 16-byte ids as the 32 hexadecimal characters that users see."""
+    ids = whole(ids)
+    offsets = np.arange(len(ids) + 1, dtype=np.int32) * 32
+    return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets), pa.py_buffer(fixed_bytes(ids).hex().encode()))

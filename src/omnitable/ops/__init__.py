@@ -1,0 +1,1 @@
+"""Built-in operators, written with the public feature API alone."""

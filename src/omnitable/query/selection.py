@@ -1,0 +1,44 @@
+"""The rows that meet a condition, for commands that act on rows."""
+
+import duckdb
+import pyarrow as pa
+
+from omnitable.model.errors import QueryError
+from omnitable.model.rows import RowSet, among, from_indices, to_indices, union
+from omnitable.model.state import TableState
+from omnitable.model.types import blank_outside, to_mask
+from omnitable.model.units import MB, counted
+from omnitable.query import readiness
+from omnitable.query.readiness import Missing
+from omnitable.sql import duck, syntax
+from omnitable.storage.scan import read_cells
+from omnitable.storage.store import Store
+
+
+def rows_where(store: Store, state: TableState, where: str, rows: RowSet, missing: Missing, notes: list[str]) -> RowSet:
+    """Those of `rows` on which `where` is true. A row whose condition reads a failed cell never is."""
+    tree = syntax.parse_expression(where)
+    if reason := syntax.beyond_one_row(tree):
+        raise QueryError(f"The condition uses {reason}. It can only look at one row at a time.")
+    columns = {
+        readiness.label(state, column): column for column in (state.column(path[0]) for path in syntax.references(tree))
+    }
+    gaps = readiness.unready(state, columns.values(), rows)
+    if gaps and missing == "error":
+        raise readiness.not_ready(store.root, state, gaps, (), can_choose=False)
+    unsafe = rows & union(state.spoiled(version) for column in columns.values() if (version := state.producer(column)))
+    if unsafe:
+        notes.append(f"Passed over {counted(len(unsafe), 'row')} whose condition reads a failed cell.")
+    stored, matched = list(columns.values()) or [state.id_column], RowSet()
+    for chunk in state.tile_map.chunks([column.id for column in stored], rows - unsafe, 16 * MB):
+        numbers = to_indices(chunk)
+        cells = zip(stored, read_cells(store, state, stored, numbers), strict=True)
+        values = [blank_outside(array, ~among(numbers, gaps.get(column, RowSet()))) for column, array in cells]
+        try:
+            [passed] = duck.evaluate([where], pa.table(values, names=list(columns) or ["_"]))
+        except duckdb.Error as error:
+            raise QueryError(str(error).split("LINE ")[0].strip()) from None
+        if passed.type != pa.bool_():
+            raise QueryError(f"The condition {where!r} gives {passed.type}, not true or false.")
+        matched |= from_indices(numbers[to_mask(passed)])
+    return matched

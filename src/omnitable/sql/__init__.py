@@ -1,0 +1,1 @@
+"""DuckDB: its connections, its parser and its expressions."""

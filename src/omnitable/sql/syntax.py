@@ -1,0 +1,125 @@
+"""Reading SQL with DuckDB's own parser, so that we and the engine never disagree about a query."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, TypeAlias
+
+import duckdb
+
+from omnitable.model import names
+from omnitable.model.errors import QueryError
+from omnitable.sql.duck import scratch
+
+Node: TypeAlias = dict[str, Any]
+
+_CLOCK_AND_SESSION = re.compile(r"(get_)?current_.*|now|today|ago|transaction_timestamp|txid_current|getvariable")
+_MAKES_ROWS = {"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"}
+_IDENTIFIER = re.compile(r'"((?:[^"]|"")+)"|((?:[\w$]|[^\x00-\x7f])+)')
+
+
+def parse(query: str) -> Node | None:
+    """The tree of one SELECT, or None for a statement that has no such tree."""
+    tree = json.loads(scratch().execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
+    return None if tree["error"] or len(tree["statements"]) != 1 else dict(tree["statements"][0]["node"])
+
+
+def parse_expression(expression: str) -> Node:
+    try:
+        scratch().extract_statements(f"SELECT {expression}")
+    except duckdb.Error as error:
+        raise QueryError(str(error)) from None
+    # Parsing both ways proves that the text cannot close the brackets that it is later put in.
+    bare, bracketed = parse(f"SELECT {expression}"), parse(f"SELECT (\n{expression}\n)")
+    if not bare or not bracketed or len(bare.get("select_list", ())) != 1 or _text(bare) != _text(bracketed):
+        raise QueryError(f"{expression!r} is not a single SQL expression.")
+    return dict(bare["select_list"][0])
+
+
+def render(expression: Node) -> str:
+    """An expression as SQL, without the comments and layout that it was written with."""
+    return _text(_select_of_one() | {"select_list": [expression | {"alias": ""}]}).removeprefix("SELECT ")
+
+
+@cache
+def _select_of_one() -> Node:
+    return parse("SELECT 1") or {}
+
+
+def _text(select: Node) -> str:
+    document = json.dumps({"error": False, "statements": [{"node": select, "named_param_map": []}]})
+    return str(scratch().execute("SELECT json_deserialize_sql(?)", [document]).fetchall()[0][0])
+
+
+def walk(tree: Any) -> Iterator[Node]:
+    pending = [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            yield item
+            item = list(item.values())
+        if isinstance(item, list):
+            pending += [child for child in reversed(item) if isinstance(child, dict | list)]
+
+
+def references(tree: Any, bound: frozenset[str] = frozenset()) -> Iterator[list[str]]:
+    """The dotted names that an expression reads, as the tree's own lists. A lambda's parameters are left out."""
+    if isinstance(tree, list):
+        for child in tree:
+            yield from references(child, bound)
+    elif isinstance(tree, dict):
+        kind = tree.get("class")
+        if kind == "LAMBDA" and tree.get("syntax_type") == "LAMBDA_KEYWORD":
+            yield from references(tree["expr"], bound | {names.fold(path[0]) for path in references(tree["lhs"])})
+            return
+        path = tree["column_names"] if kind == "COLUMN_REF" else []
+        if kind == "FUNCTION" and tree.get("schema") not in ("", "main", None):
+            path = tree["qualified_name"]["path"][:-1]  # A chained call such as text.lower().
+        if path and names.fold(path[0]) not in bound:
+            yield path
+        yield from references(list(tree.values()), bound)
+
+
+def beyond_one_row(expression: Node) -> str | None:
+    """What, if anything, makes an expression's value depend on more than named cells of its own row."""
+    for node in walk(expression):
+        kind, function = node.get("class"), node.get("function_name", "")
+        if kind in ("SUBQUERY", "WINDOW"):
+            return "a subquery" if kind == "SUBQUERY" else "a window"
+        if kind in ("STAR", "POSITIONAL_REFERENCE"):
+            return "columns that it does not name"
+        if kind != "FUNCTION" or node["is_operator"]:
+            continue
+        if function in _MAKES_ROWS:
+            return f"{function}(), which makes several rows"
+        if (trait := _traits().get(function)) == "aggregate":
+            return f"the aggregate {function.replace('_star', '')}()"
+        if trait or _CLOCK_AND_SESSION.fullmatch(function) or (function == "age" and len(node["arguments"]) == 1):
+            return f"{function}(), whose value changes between runs"
+    return None
+
+
+@cache
+def _traits() -> dict[str, str]:
+    query = """SELECT DISTINCT function_name, function_type FROM duckdb_functions()
+               WHERE function_type = 'aggregate' OR stability = 'VOLATILE' AND function_name <> 'error'"""
+    return dict(scratch().execute(query).fetchall())
+
+
+def identifiers(query: str) -> set[str]:
+    """Every word of a statement that could be a name, folded. It works where there is no tree."""
+    return _words(query, "identifier") | keywords(query)
+
+
+def keywords(query: str) -> set[str]:
+    return _words(query, "keyword")
+
+
+def _words(query: str, wanted: str) -> set[str]:
+    text, found = query.encode(), set()
+    tokens = duckdb.tokenize(query)
+    for (start, kind), (stop, _) in zip(tokens, [*tokens[1:], (len(text), None)], strict=False):
+        if kind.name == wanted and (word := _IDENTIFIER.match(text[start:stop].decode())):
+            found.add(names.fold(word[2] or word[1].replace('""', '"')))
+    return found

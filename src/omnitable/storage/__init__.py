@@ -1,0 +1,1 @@
+"""Files: tiles, the scan that zips them, and the id index."""

@@ -1,0 +1,111 @@
+"""The one scan: columns from several tiles, zipped by row number."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from operator import attrgetter
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from omnitable.model import names
+from omnitable.model.entries import Column
+from omnitable.model.machine import cores
+from omnitable.model.rows import Indices
+from omnitable.model.state import TableState
+from omnitable.model.tile_map import Extent
+from omnitable.model.types import ID_BYTES, hex_ids, widen
+from omnitable.storage.store import Store
+from omnitable.storage.tile_reader import read_tile
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Rectangle:
+    """Where some columns of the rows `start` to `stop` are. Plain data: reading it needs no catalog."""
+
+    def __init__(self, state: TableState, columns: Iterable[Column], start: int, stop: int) -> None:
+        self.columns = {column.id: column for column in columns}
+        self.extents = state.tile_map.within(self.columns, start, stop)
+        wanted = {column.name for column in self.columns.values()}
+        # Batch names and source files follow from the row number: (start, stop, value) in row order.
+        self.runs: dict[str, list[tuple[int, int, str | int]]] = {}
+        if names.BATCH in wanted:
+            self.runs[names.BATCH] = [(b.start, b.stop, b.name) for b in _touching(state.all_batches, start, stop)]
+        if not wanted.isdisjoint((names.SOURCE_FILE, names.SOURCE_POSITION)):
+            origins = _touching(state.origins, start, stop)
+            self.runs[names.SOURCE_FILE] = [(o.start, o.stop, o.source.uri) for o in origins]
+            self.runs[names.SOURCE_POSITION] = [(o.start, o.stop, o.position_base) for o in origins]
+
+    def read(self, store: Store, rows: Indices, columns: Iterable[int] | None = None) -> dict[int, pa.ChunkedArray]:
+        """The cells of the ascending `rows`, by column id. A cell that no tile holds is NULL."""
+        wanted = [self.columns[column] for column in (self.columns if columns is None else columns)]
+        types = {column.id: ID_BYTES if column.name == names.ID else column.type for column in wanted}
+        values = read_stored(store, self.extents, types, rows)
+        for column in wanted:
+            if column.name == names.ID:
+                values[column.id] = pa.chunked_array([hex_ids(values[column.id])])
+            elif column.name in self.runs:
+                runs = self.runs[column.name]
+                found = np.searchsorted([stop for _, stop, _ in runs], rows, side="right")
+                derived = pa.array([value for _, _, value in runs], column.type).take(found)
+                if column.name == names.SOURCE_POSITION:
+                    derived = pa.array(derived.to_numpy() + values[column.id].to_numpy())
+                values[column.id] = pa.chunked_array([derived])
+        return values
+
+
+def read_cells(store: Store, state: TableState, columns: Sequence[Column], rows: Indices) -> list[pa.ChunkedArray]:
+    """The stored cells of the ascending `rows`, whether or not they are visible and ready."""
+    start, stop = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
+    values = Rectangle(state, columns, start, stop).read(store, rows)
+    return [values[column.id] for column in columns]
+
+
+def read_stored(
+    store: Store, extents: Mapping[int, Sequence[Extent]], types: Mapping[int, pa.DataType], rows: Indices
+) -> dict[int, pa.ChunkedArray]:
+    """Zip the tiles: each is opened once for all the columns that it serves."""
+    served: dict[Extent, list[int]] = defaultdict(list)
+    for column in types:
+        for extent in extents[column]:
+            served[extent].append(column)
+    chunks: dict[int, list[pa.Array]] = {column: [] for column in types}
+    filled = dict.fromkeys(types, 0)
+    for extent in sorted(served, key=lambda extent: extent.start):
+        first, last = rows.searchsorted((extent.start, extent.stop)).tolist()
+        if first == last:
+            continue
+        for column, values in read_tile(store, extent.tile, served[extent], rows[first:last]).items():
+            if filled[column] < first:
+                chunks[column].append(pa.nulls(first - filled[column], types[column]))
+            chunks[column] += widen(values, types[column]).chunks
+            filled[column] = last
+    for column, kind in types.items():
+        if filled[column] < len(rows):
+            chunks[column].append(pa.nulls(len(rows) - filled[column], kind))
+    return {column: pa.chunked_array(chunks[column], kind) for column, kind in types.items()}
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Iterator[R]:
+    """`map` on threads, in order, with at most one result a thread waiting in memory."""
+    threads = threads or cores()
+    pending: deque[Future[R]] = deque()
+    executor = ThreadPoolExecutor(threads, thread_name_prefix="omnitable")
+    try:
+        for item in items:
+            pending.append(executor.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def _touching(entries: Sequence[T], start: int, stop: int) -> Sequence[T]:
+    first = bisect_right(entries, start, key=attrgetter("stop"))
+    return entries[first : bisect_left(entries, stop, key=attrgetter("start"))]

@@ -1,0 +1,189 @@
+"""One logical wide table."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from omnitable.backfill.error_limit import DEFAULT_ERROR_RATE
+from omnitable.catalog.database import Catalog
+from omnitable.catalog.reader import load_table
+from omnitable.model.errors import UsageError, public
+from omnitable.model.state import TableState
+from omnitable.storage.store import Store
+
+# Each command imports what it needs when it is called, which keeps the others quick to start.
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from omnitable.backfill.coordinator import BackfillReport
+    from omnitable.features.declare import Feature
+    from omnitable.features.register import RegisterReport
+    from omnitable.governance.deletion import DeleteReport
+    from omnitable.governance.status import TableStatus
+    from omnitable.ingest.report import IngestReport
+    from omnitable.query.lookup import Row
+
+Path = str | os.PathLike[str]
+Names = str | Iterable[str]
+
+
+class Table:
+    def __init__(self, catalog: Catalog, store: Store, name: str) -> None:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable() or name.lower() == "sys":
+            raise UsageError(f"{name!r} cannot be a table's name.")
+        self._catalog, self._store, self.name = catalog, store, name
+
+    def __repr__(self) -> str:
+        return f"<table {self.name}>"
+
+    def _state(self) -> TableState:
+        return load_table(self._catalog, self.name)
+
+    # Rows in
+
+    @public
+    def ingest(
+        self,
+        *sources: Path | Iterable[Path],
+        batch: str | None = None,
+        map: Mapping[str, str] | None = None,
+        format: str | None = None,
+        encoding: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        key: Names = (),
+        keep_duplicates: bool = False,
+        strict: bool = False,
+        skip_bad_files: bool = False,
+        dry_run: bool = False,
+        workers: int | None = None,
+        **reader_options: Any,
+    ) -> IngestReport:
+        """Add one batch from files, folders, globs or URLs. `map` is {field: column}."""
+        from omnitable.ingest.pipeline import Options, ingest
+
+        options = Options(
+            batch=batch,
+            mapping=dict(map or {}),
+            format=format,
+            encoding=encoding,
+            labels={str(name): str(value) for name, value in (labels or {}).items()},
+            keys=tuple(_names(key)),
+            keep_duplicates=keep_duplicates,
+            strict=strict,
+            skip_bad_files=skip_bad_files,
+            dry_run=dry_run,
+            workers=workers,
+            reader_options=reader_options,
+        )
+        paths = [
+            os.fspath(path) for item in sources for path in ([item] if isinstance(item, str | os.PathLike) else item)
+        ]
+        return ingest(self._catalog, self._store, self.name, paths, options)
+
+    # Features
+
+    @public
+    def register(
+        self,
+        *features: Feature | Sequence[Feature] | Path,
+        recipe: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        keep_values: Names = (),
+    ) -> RegisterReport:
+        """Add features, or new versions of them: given as objects, as a Python file, or as a recipe with `settings`.
+
+        `keep_values` names features whose edit only mends failed rows, so that their finished values stay.
+        """
+        from omnitable.features.files import gather
+        from omnitable.features.register import register
+
+        if recipe is not None:
+            from omnitable.recipes import build_recipe
+
+            features = (*features, build_recipe(recipe, settings or {}, [c.name for c in self._state().source_columns]))
+        elif settings:
+            raise UsageError("Settings belong to a recipe. Name one with --recipe.")
+        if not features:
+            raise UsageError("Give a file of features to register, or a --recipe.")
+        with gather(features) as found:
+            return register(self._catalog, self._store, self.name, found, _names(keep_values))
+
+    @public
+    def backfill(
+        self,
+        *columns: Names,
+        batch: Names = (),
+        dry_run: bool = False,
+        retry_errors: bool = False,
+        workers: int | None = None,
+        max_error_rate: float = DEFAULT_ERROR_RATE,
+    ) -> BackfillReport:
+        """Compute what is missing of these columns, or of all features, on the named batches or on all."""
+        from omnitable.backfill.coordinator import backfill
+
+        if not dry_run and self._state().has_outdated_types():
+            from omnitable.features.register import register
+
+            register(self._catalog, self._store, self.name, [])
+        return backfill(
+            self._catalog,
+            self._store,
+            self.name,
+            _names(*columns),
+            _names(batch),
+            dry_run=dry_run,
+            retry_errors=retry_errors,
+            workers=workers,
+            max_error_rate=max_error_rate,
+        )
+
+    # Looking
+
+    @public
+    def status(self) -> TableStatus:
+        from omnitable.governance.status import table_status
+
+        return table_status(self._state())
+
+    @public
+    def get(self, id: str) -> Row:
+        """One whole row, as a dict, by its id or by an unambiguous start of it."""
+        return self.get_many([id])[0]
+
+    @public
+    def get_many(self, ids: Iterable[str]) -> list[Row]:
+        from omnitable.query.lookup import get_rows
+
+        return get_rows(self._store, self._state(), _names(ids))
+
+    @public
+    def errors(self, feature: str | None = None) -> pa.Table:
+        """The cells that are failed now."""
+        from omnitable.governance.failures import failed_cells
+
+        state = self._state()
+        return failed_cells(
+            self._store, state, state.features.values() if feature is None else [state.feature(feature)]
+        )
+
+    # Rows out
+
+    @public
+    def delete(self, where: str | None = None, *, batch: str | None = None, dry_run: bool = False) -> DeleteReport:
+        """Hide the rows that meet a SQL condition, with their copies, or a whole batch."""
+        from omnitable.governance.deletion import set_deleted
+
+        return set_deleted(self._catalog, self._store, self.name, where, batch, True, dry_run)
+
+    @public
+    def undelete(self, where: str | None = None, *, batch: str | None = None, dry_run: bool = False) -> DeleteReport:
+        """Bring back the deleted rows that meet a SQL condition, or a deleted batch."""
+        from omnitable.governance.deletion import set_deleted
+
+        return set_deleted(self._catalog, self._store, self.name, where, batch, False, dry_run)
+
+
+def _names(*given: Names) -> list[str]:
+    return [name for item in given for name in ([item] if isinstance(item, str) else item)]

@@ -1,0 +1,140 @@
+"""A workspace: tables, their history, and queries across them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from omnitable.catalog.database import Catalog
+from omnitable.catalog.reader import load_table, table_names
+from omnitable.model import names
+from omnitable.model.errors import UsageError, public
+from omnitable.model.units import parse_size
+from omnitable.storage.store import Store
+from omnitable.table import Table
+
+# Each command imports what it needs when it is called, which keeps the others quick to start.
+if TYPE_CHECKING:
+    from omnitable.catalog.history import Snapshot
+    from omnitable.export.dataset import ExportReport
+    from omnitable.governance.status import TableStatus
+    from omnitable.governance.verify import VerifyReport
+    from omnitable.query.readiness import Missing
+    from omnitable.query.result import Result
+    from omnitable.query.run import Query
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+
+def connect(path: str | os.PathLike[str] | None = None) -> Workspace:
+    """Open the workspace at `path`, else at $OMNITABLE_WORKSPACE, else ./omnitable-data. An ingest creates it."""
+    return Workspace(path or os.environ.get(names.WORKSPACE_VARIABLE) or names.DEFAULT_WORKSPACE)
+
+
+class Workspace:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(path):
+            raise UsageError(f"A workspace is a local folder, and {path} is a URL.")
+        self.path = os.path.abspath(os.path.expanduser(path))
+        self._catalog = Catalog(self.path)
+        self._store = Store(self.path)
+
+    def table(self, name: str) -> Table:
+        """A table, which need not exist until its first ingest."""
+        return Table(self._catalog, self._store, name)
+
+    @public
+    def tables(self) -> list[str]:
+        return table_names(self._catalog) if self._catalog.exists() else []
+
+    @public
+    def status(self) -> list[TableStatus]:
+        return [self.table(name).status() for name in table_names(self._catalog)]
+
+    @public
+    def sql(
+        self, query: str, parameters: Parameters = None, *, at: int | str | None = None, missing: Missing = "error"
+    ) -> Result:
+        """Run a read-only query in DuckDB's dialect.
+
+        `parameters` fill `?` or `$name`. `at` is a snapshot or a tag. `missing` says what to do where a feature
+        that the query reads is not ready: fail, "skip" those batches, or read "null".
+        """
+        from omnitable.query.result import Result
+
+        return Result(self._query(query, parameters, at, missing))
+
+    @public
+    def explain(
+        self, query: str, parameters: Parameters = None, *, at: int | str | None = None, missing: Missing = "error"
+    ) -> list[dict[str, Any]]:
+        """What each of a query's scans would read."""
+        return self._query(query, parameters, at, missing).explain()
+
+    @public
+    def export(
+        self,
+        query: str,
+        directory: str | os.PathLike[str],
+        parameters: Parameters = None,
+        *,
+        format: str = "parquet",
+        compression: str | None = None,
+        shard_size: int | str = "64MB",
+        labels: Mapping[str, str] | None = None,
+        overwrite: bool = False,
+        at: int | str | None = None,
+        missing: Missing = "error",
+    ) -> ExportReport:
+        """Write a query's result as a dataset, all or nothing. `shard_size` is the data's size before compression."""
+        from omnitable.export.dataset import export
+        from omnitable.export.shards import ShardFormat
+
+        shards, size = ShardFormat.choose(format, compression), parse_size(shard_size)
+        prepared = self._query(query, parameters, at, missing, exporting=True)
+        texts = {str(key): str(value) for key, value in (labels or {}).items()}
+        return export(self._catalog, prepared, os.path.expanduser(directory), shards, size, texts, overwrite)
+
+    @public
+    def history(self, table: str | None = None) -> list[Snapshot]:
+        """The snapshots, oldest first."""
+        from omnitable.catalog.history import list_snapshots
+
+        return list_snapshots(self._catalog, None if table is None else load_table(self._catalog, table).id)
+
+    @public
+    def tag(self, name: str, at: int | str | None = None, *, remove: bool = False) -> int:
+        """Name a snapshot, the newest by default, for use as `at`. Returns its number."""
+        from omnitable.catalog.history import add_tag, remove_tag
+
+        return remove_tag(self._catalog, name) if remove else add_tag(self._catalog, name, at)
+
+    @public
+    def verify(self) -> VerifyReport:
+        """Check the catalog, every file's checksum and the id index against one another."""
+        from omnitable.governance.verify import verify
+
+        return verify(self._catalog, self._store)
+
+    def close(self) -> None:
+        self._catalog.close()
+
+    def __enter__(self) -> Workspace:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<workspace {self.path}>"
+
+    def _query(
+        self, text: str, parameters: Parameters, at: int | str | None, missing: Missing, exporting: bool = False
+    ) -> Query:
+        from omnitable.governance.system_tables import system_tables
+        from omnitable.query.run import Query, numbered
+        from omnitable.query.table_scan import Context
+
+        context = Context(self._store, missing, exporting, numbered(parameters))
+        return Query(self._catalog, text, context, at, system_tables(self._catalog, self._store))
