@@ -102,7 +102,7 @@ class Code:
 
         try:
             target, args = rebuild(self._bundle, self._store.locate)
-            function = (
+            function: Callable[..., Any] = (
                 target(**args) if inspect.isclass(target) else functools.partial(target, **args) if args else target
             )
         except BaseException as error:
@@ -112,7 +112,7 @@ class Code:
             ) from None
         if spec.keywords:
             return lambda *cells: function(**dict(zip(spec.keywords, cells, strict=True)))
-        return function  # type: ignore[no-any-return]
+        return function
 
     def _warm_up(
         self, link: Link, site: int, inputs: Inputs, places: Indices, positions: Indices, history: History
@@ -173,7 +173,7 @@ def _call_rows(
 ) -> tuple[list[Any], dict[int, Failure]]:
     """The hot loop. Its only supervision is the store into shared memory that `for slots[ROW]` makes."""
     results: list[Any] = []
-    failures = {}
+    failures: dict[int, Failure] = {}
     keep, row, single = results.append, ROW, len(columns) == 1
     rows: Iterator[Any] = zip(positions, columns[0] if single else zip(*columns, strict=True), strict=True)
     while True:

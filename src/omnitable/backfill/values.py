@@ -43,7 +43,7 @@ def from_batch(result: Any, spec: FeatureSpec, length: int) -> list[pa.Array]:
 
 def _column(result: Any, kind: pa.DataType) -> pa.Array:
     if isinstance(result, list | tuple) or (isinstance(result, np.ndarray) and result.dtype == object):
-        return _array(result, kind)
+        return _array(list(result), kind)
     if isinstance(result, np.ndarray) and result.ndim == 2:
         result = pa.FixedSizeListArray.from_arrays(pa.array(result.ravel()), result.shape[1])
     elif not isinstance(result, pa.Array | pa.ChunkedArray):

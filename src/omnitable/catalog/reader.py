@@ -96,7 +96,7 @@ def id_lists(connection: sa.Connection, ids: set[int]) -> dict[int, tuple[int, .
     return {key: tuple(members) for key, members in connection.execute(query)}
 
 
-def _tables(connection: sa.Connection, snapshot: int) -> Sequence[sa.Row[Any]]:
+def _tables(connection: sa.Connection, snapshot: int) -> Sequence[Any]:
     query = sa.select(schema.tables).where(in_snapshot(schema.tables, snapshot)).order_by(schema.tables.c.id)
     return connection.execute(query).all()
 
@@ -111,13 +111,13 @@ class _Listings:
     table_id: int
     snapshot: int
 
-    def _select(self, table: sa.Table, fields: str) -> Sequence[sa.Row[Any]]:
+    def _select(self, table: sa.Table, fields: str) -> Sequence[Any]:
         query = sa.select(*(table.c[field] for field in fields.split()))
         query = query.where(table.c.table_id == self.table_id, in_snapshot(table, self.snapshot))
         with self.catalog.read() as connection:
             return connection.execute(query.order_by(table.c.added, table.c.id)).all()
 
-    def _lists(self, entries: Sequence[sa.Row[Any]]) -> dict[int, tuple[int, ...]]:
+    def _lists(self, entries: Sequence[Any]) -> dict[int, tuple[int, ...]]:
         with self.catalog.read() as connection:
             return id_lists(connection, {entry[0] for entry in entries})
 

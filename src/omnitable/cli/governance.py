@@ -186,7 +186,8 @@ def verify(as_json: bool) -> int:
         say_json(report)
     elif report.ok:
         say(
-            f"No problems in {counted(report.tables, 'table')}: {counted(report.files, 'file')}, {show_size(report.bytes)}."
+            f"No problems in {counted(report.tables, 'table')}: "
+            f"{counted(report.files, 'file')}, {show_size(report.bytes)}."
         )
     else:
         say("\n".join(report.problems))

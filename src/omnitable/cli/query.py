@@ -80,7 +80,8 @@ def export(query: str, directory: str, as_json: bool, **options: Any) -> None:
         say_json(report)
     else:
         say(
-            f"Exported {counted(report.rows, 'row')} to {directory}: {counted(report.shards, 'shard')}, {show_size(report.bytes)}."
+            f"Exported {counted(report.rows, 'row')} to {directory}: "
+            f"{counted(report.shards, 'shard')}, {show_size(report.bytes)}."
         )
 
 

@@ -90,7 +90,7 @@ class Worker:
             self._child = (
                 _parent_thread(os.getpid())
                 .submit(
-                    subprocess.Popen,  # type: ignore[arg-type]
+                    subprocess.Popen,
                     [sys.executable, "-P", "-c", program, *map(str, passed), str(os.getpid())],
                     env=self.env,
                     pass_fds=passed,

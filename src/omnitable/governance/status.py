@@ -84,7 +84,7 @@ def batch_status(state: TableState, batch: Batch) -> BatchStatus:
 def column_status(state: TableState, column: Column) -> ColumnStatus:
     maker = state.producer(column)
     return ColumnStatus(
-        column.name, describe_type(column.type), maker.spec.stage if maker else "raw", maker and maker.name
+        column.name, describe_type(column.type), maker.spec.stage if maker else "raw", maker.name if maker else None
     )
 
 

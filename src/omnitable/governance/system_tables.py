@@ -199,7 +199,7 @@ def duplicates(catalog: Catalog, store: Store, state: TableState) -> Iterator[pa
         table = pa.table(read_cells(store, state, wanted, to_indices(chunk)), names=[c.name for c in wanted])
         values = table.drop_columns(list(names.RESERVED))
         records = bytes(json_lines(values, nan_as_null=False)).split(b"\n")[:-1] if state.source_columns else None
-        text = pa.array(records or ["{}"] * len(table), _TEXT)
+        text = pa.array(records or [b"{}"] * len(table), _TEXT)
         yield table.select(names.RESERVED).append_column("record", text.cast(JSON))
 
 

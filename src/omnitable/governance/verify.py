@@ -103,7 +103,7 @@ def _check_cells(state: TableState) -> Iterator[str]:
         done = state.done(version)
         for column in state.outputs(version):
             if lost := done - held(column.id):
-                yield f"{column.name!r} of {version.label} counts as computed on {counted(len(lost), 'row')} with no tile"
+                yield f"{column.name!r} of {version.label} has no tile for {counted(len(lost), 'computed row')}"
         if state.failed(version) - done:
             yield f"{version.label} has failed cells that were never computed"
         for parent in state.parents(version):

@@ -54,7 +54,7 @@ class Segment(NamedTuple):
     rows: int
     types: Types
     tiles: list[Tile]
-    index: IndexRun | None
+    id_run: IndexRun | None
     parts: list[Part]
 
 
@@ -88,7 +88,7 @@ class JobResult:
 
     def files(self) -> list[StoredFile]:
         found = [tile.file for segment in self.segments for tile in segment.tiles]
-        found += [segment.index.file for segment in self.segments if segment.index]
+        found += [segment.id_run.file for segment in self.segments if segment.id_run]
         return found + [part.rejects for segment in self.segments for part in segment.parts if part.rejects]
 
     def serves(self, types: Types) -> bool:

@@ -82,7 +82,7 @@ def land(
             tile._replace(start=stop, stop=stop + segment.rows, columns=tuple(ids[at] for at in tile.columns))
             for tile in segment.tiles
         ]
-        runs += [segment.index._replace(base=stop)] if segment.index else []
+        runs += [segment.id_run._replace(base=stop)] if segment.id_run else []
         stop += segment.rows
     change.add_tiles(tiles)
     duplicates = _index(change, store, state, runs)

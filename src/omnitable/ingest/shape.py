@@ -72,7 +72,7 @@ class Shape:
     def add_values(self, values: Sequence[Any]) -> None:
         kinds = set(map(type, values))
         for kind in kinds - {type(None)}:
-            alike = values if len(kinds) == 1 else [value for value in values if type(value) is kind]
+            alike: Any = values if len(kinds) == 1 else [value for value in values if type(value) is kind]
             self.values += len(alike)
             if kind is dict:
                 self._add_objects(alike)

@@ -41,7 +41,8 @@ def html_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     def line(tag: str, row: Sequence[Any]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(_cell(value, 300))}</{tag}>" for value in row) + "</tr>"
 
-    return f'<table class="tex2jax_ignore mathjax_ignore">{line("th", header)}{"".join(line("td", row) for row in rows)}</table>'
+    body = line("th", header) + "".join(line("td", row) for row in rows)
+    return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
 
 
 def needs(package: str) -> Any:

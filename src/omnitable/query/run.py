@@ -66,7 +66,8 @@ class Query:
 
     def explain(self) -> list[dict[str, Any]]:
         """Run the query over scans that give no rows, and report what each was asked for."""
-        self.context.explained = explained = []
+        explained: list[dict[str, Any]] = []
+        self.context.explained = explained
         with self.open() as (_, batches):
             for _ in batches:
                 pass

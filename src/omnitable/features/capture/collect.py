@@ -195,7 +195,8 @@ class _Collector:
             raise CannotCapture(f"it uses a {kind.__name__}, which cannot be stored. {_MOVE_IT}") from None
         if isinstance(parts, str):
             return self._library(pickle.whichmodule(thing, parts), parts)  # type: ignore[attr-defined]
-        maker, arguments, state, items, pairs = (*parts, None, None, None)[:5]
+        padded: tuple[Any, ...] = (*parts, None, None, None)
+        maker, arguments, state, items, pairs = padded[:5]
         if isinstance(thing, set | frozenset):
             arguments = (frozenset(thing),)
         return {

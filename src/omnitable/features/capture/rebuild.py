@@ -176,7 +176,7 @@ class _Builder:
         return self._fill(made, described["attributes"])
 
     def _show_in_tracebacks(self, described: dict[str, Any]) -> str:
-        name = described["_file"] + STORED_MARK
+        name: str = described["_file"] + STORED_MARK
         lines, text = self._lines.setdefault(name, []), described["_text"].splitlines(keepends=True)
         first = described["_line"] - 1
         if not lines and name in linecache.cache:  # Another feature of the same file.

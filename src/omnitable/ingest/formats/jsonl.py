@@ -8,6 +8,7 @@ import codecs
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import IO
 
 import numpy as np
@@ -47,7 +48,7 @@ def split(file: Input) -> list[Stretch]:
             return whole_file(file)
     parts = -(-size // STRETCH_BYTES)
     edges = [size * part // parts for part in range(parts + 1)]
-    return [Stretch(file, start, stop, stop - start) for start, stop in zip(edges, edges[1:], strict=False)]
+    return [Stretch(file, start, stop, stop - start) for start, stop in pairwise(edges)]
 
 
 def read(stretch: Stretch) -> Iterator[Block]:

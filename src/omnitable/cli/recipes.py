@@ -1,0 +1,5 @@
+"""Commands around the built-in recipes."""
+
+import click
+
+COMMANDS: list[click.Command] = []
