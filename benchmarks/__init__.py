@@ -1,0 +1,1 @@
+"""Benchmarks beside peers. Each module here is one benchmark; see README.md."""
