@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from omnitable.backfill.error_limit import DEFAULT_ERROR_RATE
@@ -21,9 +21,13 @@ if TYPE_CHECKING:
     from omnitable.features.declare import Feature
     from omnitable.features.register import RegisterReport
     from omnitable.governance.deletion import DeleteReport
-    from omnitable.governance.status import TableStatus
+    from omnitable.governance.diff import DiffReport
+    from omnitable.governance.lineage import ColumnLineage, RowLineage
+    from omnitable.governance.status import FeatureStatus, TableStatus
     from omnitable.ingest.report import IngestReport
     from omnitable.query.lookup import Row
+    from omnitable.workflows.attach import AttachReport
+    from omnitable.workflows.preview import PreviewReport
 
 Path = str | os.PathLike[str]
 Names = str | Iterable[str]
@@ -91,10 +95,13 @@ class Table:
         recipe: str | None = None,
         settings: Mapping[str, Any] | None = None,
         keep_values: Names = (),
+        from_table: str | None = None,
+        only: Names = (),
     ) -> RegisterReport:
         """Add features, or new versions of them: given as objects, as a Python file, or as a recipe with `settings`.
 
         `keep_values` names features whose edit only mends failed rows, so that their finished values stay.
+        `from_table` applies another table's features: all, or `only` some and those that they read.
         """
         from omnitable.features.files import gather
         from omnitable.features.register import register
@@ -105,10 +112,51 @@ class Table:
             features = (*features, build_recipe(recipe, settings or {}, [c.name for c in self._state().source_columns]))
         elif settings:
             raise UsageError("Settings belong to a recipe. Name one with --recipe.")
-        if not features:
-            raise UsageError("Give a file of features to register, or a --recipe.")
+        stored = []
+        if from_table is not None:
+            other = load_table(self._catalog, from_table)
+            chosen = [other.feature(name) for name in _names(only)] or other.features.values()
+            stored = [version.spec for version in other.with_ancestors(chosen)]
+        elif only:
+            raise UsageError("--only chooses among the features of a table named with --from.")
+        if not features and not stored:
+            raise UsageError("Give a file of features to register, a --recipe, or a table that has some with --from.")
         with gather(features) as found:
-            return register(self._catalog, self._store, self.name, found, _names(keep_values))
+            return register(self._catalog, self._store, self.name, found, _names(keep_values), stored)
+
+    @public
+    def preview(
+        self, *features: Feature | Sequence[Feature] | Path, rows: int = 10, batch: Names = ()
+    ) -> PreviewReport:
+        """Run features, or a file of them, on rows spread over the table. Nothing is stored."""
+        from omnitable.features.files import gather
+        from omnitable.workflows.preview import preview
+
+        with gather(features) as found:
+            return preview(self._catalog, self._store, self._state(), found, rows, _names(batch))
+
+    @public
+    def attach(
+        self, file: Path, on: str, *, field: str | None = None, columns: Names = (), prefix: str = ""
+    ) -> AttachReport:
+        """Add a file's columns, matching its `field` (by default of the same name) with the table's column `on`."""
+        from omnitable.workflows.attach import attach
+
+        return attach(self._catalog, self._store, self.name, os.fspath(file), on, field, _names(columns), prefix)
+
+    @public
+    def describe(self, feature: str, description: str) -> None:
+        """Set the description that `features` and `lineage` show."""
+        from omnitable.features.manage import describe
+
+        describe(self._catalog, self.name, feature, description)
+
+    @public
+    def drop(self, feature: str, *, cascade: bool = False) -> list[str]:
+        """Drop a feature, or an old version such as "quality@1". With `cascade`, what reads it goes too."""
+        from omnitable.features.manage import drop_feature
+
+        return drop_feature(self._catalog, self.name, feature, cascade)
 
     @public
     def backfill(
@@ -139,7 +187,42 @@ class Table:
             max_error_rate=max_error_rate,
         )
 
+    def watch(self, *columns: Names, **options: Any) -> Iterator[BackfillReport]:
+        """Backfill now and after every change to the table, for as long as the reports are asked for."""
+        from omnitable.backfill.coordinator import wait_for_change
+
+        report = None
+        while True:
+            snapshot, first = self._state().snapshot, report is None
+            report = self.backfill(*columns, **options)
+            options["retry_errors"] = False
+            if first or report.computed:
+                yield report
+            wait_for_change(self._catalog, self.name, snapshot)
+
     # Looking
+
+    @public
+    def features(self) -> list[FeatureStatus]:
+        return self.status().features
+
+    @public
+    def lineage(self, column: str | None = None, *, id: str | None = None) -> ColumnLineage | RowLineage:
+        """Where a column came from or, with `id`, a row and each of its values."""
+        from omnitable.governance.lineage import column_lineage, row_lineage
+
+        if id is None:
+            return column_lineage(self._catalog, self._state(), column)
+        return row_lineage(self._catalog, self._store, self._state(), id, column)
+
+    @public
+    def diff(
+        self, column: str, old: int | str | None = None, new: int | str | None = None, *, examples: int = 5
+    ) -> DiffReport:
+        """Compare two versions of a column: by default, the current one and the one computed before it."""
+        from omnitable.governance.diff import diff
+
+        return diff(self._catalog, self._store, self._state(), column, old, new, examples)
 
     @public
     def status(self) -> TableStatus:

@@ -111,6 +111,13 @@ class Workspace:
         return remove_tag(self._catalog, name) if remove else add_tag(self._catalog, name, at)
 
     @public
+    def drop(self, table: str) -> None:
+        """Drop a whole table. Earlier snapshots still have it."""
+        from omnitable.features.manage import drop_table
+
+        drop_table(self._catalog, table)
+
+    @public
     def verify(self) -> VerifyReport:
         """Check the catalog, every file's checksum and the id index against one another."""
         from omnitable.governance.verify import verify

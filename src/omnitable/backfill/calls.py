@@ -6,7 +6,7 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -102,7 +102,7 @@ class Code:
 
         try:
             target, args = rebuild(self._bundle, self._store.locate)
-            function: Callable[..., Any] = (
+            function: Any = (
                 target(**args) if inspect.isclass(target) else functools.partial(target, **args) if args else target
             )
         except BaseException as error:
@@ -112,7 +112,7 @@ class Code:
             ) from None
         if spec.keywords:
             return lambda *cells: function(**dict(zip(spec.keywords, cells, strict=True)))
-        return function
+        return cast(Callable[..., Any], function)
 
     def _warm_up(
         self, link: Link, site: int, inputs: Inputs, places: Indices, positions: Indices, history: History

@@ -25,6 +25,8 @@ from omnitable.model.rows import RowSet, union
 from omnitable.model.state import TableState
 from omnitable.storage.store import Store
 
+WATCH_SECONDS = 0.5
+
 
 @dataclass
 class BackfillReport:
@@ -71,6 +73,11 @@ def backfill(
         report.failed = {name: int(total["failed"]) for name, total in totals.items() if total["failed"]}
     report.seconds = time.monotonic() - started
     return report
+
+
+def wait_for_change(catalog: Catalog, table: str, snapshot: int) -> None:
+    while load_table(catalog, table).snapshot == snapshot:
+        time.sleep(WATCH_SECONDS)
 
 
 class _Run:

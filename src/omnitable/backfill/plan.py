@@ -47,13 +47,13 @@ def plan_backfill(
 ) -> Plan:
     """The smallest set of cells that makes `columns` (all features, if none is named) ready on `batches`."""
     scope = state.rows_of(batches)
-    targets = [_target(state, name) for name in columns] or list(state.features.values())
-    versions = _with_ancestors(state, targets)
+    targets = [state.version(name) for name in columns] or list(state.features.values())
+    versions = state.with_ancestors(targets)
     wanted = {version.cells: scope for version in targets}
     retried = {version.cells: state.failed(version) & scope for version in versions if retry_errors}
     if retry_errors:
         # Cells below a retried one are NULL only because of it, so they are due too, named or not.
-        versions = _with_ancestors(state, [*targets, *state.features.values()])
+        versions = state.with_ancestors([*targets, *state.features.values()])
     redo: dict[int, RowSet] = {}
     for version in versions:
         above = union(redo[parent.cells] for parent in state.parents(version))
@@ -78,19 +78,3 @@ def plan_backfill(
         if rows:
             work.append(Work(version, rows, retried.get(version.cells, RowSet()), blocked & rows))
     return Plan(state, work, dict(reversed(reused.items())))
-
-
-def _target(state: TableState, name: str) -> Version:
-    column = state.find_column(name) if name not in state.features else None
-    return (column and state.producer(column)) or state.feature(name)
-
-
-def _with_ancestors(state: TableState, targets: Sequence[Version]) -> list[Version]:
-    found: dict[int, Version] = {}
-    pending = list(targets)
-    while pending:
-        version = pending.pop()
-        if version.cells not in found:
-            found[version.cells] = version
-            pending += state.parents(version)
-    return [found[cells] for cells in sorted(found)]  # A version is younger than its inputs.

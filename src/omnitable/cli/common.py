@@ -64,6 +64,10 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def say_json(report: Any) -> None:
     def plain(value: Any) -> Any:
+        if hasattr(value, "to_pylist"):
+            from omnitable.query.json_lines import json_lines
+
+            return [json.loads(line) for line in bytes(json_lines(value, nan_as_null=True)).splitlines()]
         return vars(value) if dataclasses.is_dataclass(value) else getattr(value, "isoformat", value.__str__)()
 
     click.echo(json.dumps(report, default=plain))

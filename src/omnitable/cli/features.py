@@ -18,7 +18,8 @@ from omnitable.cli.common import (
     workers_option,
     workspace,
 )
-from omnitable.model.display import Count
+from omnitable.model.display import Count, rows_of
+from omnitable.model.names import ID
 from omnitable.model.units import counted, listed, show_duration
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 @click.option("--recipe", metavar="NAME", help="A built-in recipe.")
 @click.option("--set", "settings", multiple=True, callback=pairs, metavar="KEY=VALUE", help="A setting of the recipe.")
 @click.option("--keep-values", multiple=True, metavar="FEATURE", help="Its edit only mends failed rows.")
+@click.option("--from", "from_table", metavar="TABLE", help="Apply another table's features.")
+@click.option("--only", multiple=True, metavar="FEATURE", help="With --from: only these, and those that they read.")
 @json_option
 def register(table: str, files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Register the features of a file or a recipe, and say what became stale."""
@@ -77,10 +80,16 @@ def _say_registered(report: RegisterReport) -> None:
     help="Stop when a feature fails on more than this share of its rows. 1 never stops.",
 )
 @workers_option
+@click.option("--engine", type=click.Choice(["local"]), expose_value=False, help="Where the tasks run.")
+@click.option("--watch", is_flag=True, help="Keep going as batches and edits arrive, until interrupted.")
 @json_option
-def backfill(table: str, columns: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def backfill(table: str, columns: tuple[str, ...], watch: bool, as_json: bool, **options: Any) -> None:
     """Compute what is missing: the named columns and what they need, or all features."""
-    _say_backfilled(workspace().table(table).backfill(columns, **options), as_json)
+    target = workspace().table(table)
+    for report in target.watch(columns, **options) if watch else [target.backfill(columns, **options)]:
+        _say_backfilled(report, as_json)
+        if watch:
+            note(f"Watching {table} for changes. Ctrl-C stops.")
 
 
 def _say_backfilled(report: BackfillReport, as_json: bool) -> None:
@@ -100,4 +109,69 @@ def _say_backfilled(report: BackfillReport, as_json: bool) -> None:
         note(f"{counted(failed, 'cell')} failed. See why: {command_line('errors', report.table)}")
 
 
-COMMANDS = [register, backfill]
+@click.command()
+@click.argument("table")
+@click.argument("file", metavar="FILE.py")
+@click.option("--rows", type=click.IntRange(1), default=10, show_default=True, help="The size of the sample.")
+@click.option("--batch", multiple=True, metavar="NAME", help="Sample only these batches.")
+@json_option
+def preview(table: str, file: str, as_json: bool, **options: Any) -> None:
+    """Run a file's features on a sample, and store nothing."""
+    report = workspace().table(table).preview(file, **options)
+    if as_json:
+        say_json(report)
+        return
+    say_table(report.rows.column_names, rows_of(report.rows))
+    for feature in dict.fromkeys(error["feature"] for error in report.errors):
+        failed = [error for error in report.errors if error["feature"] == feature]
+        cause = failed[0]["traceback"] if failed[0]["kind"] == "exception" else failed[0]["message"]
+        say(f"\n{feature} failed on {counted(len(failed), 'row')}, such as {failed[0][ID]}:\n{cause}")
+
+
+@click.command()
+@click.argument("table")
+@click.argument("file")
+@click.option("--on", required=True, metavar="COLUMN", help="The table's column to match.")
+@click.option("--field", help="The file's key, if it has another name.")
+@click.option("--column", "columns", multiple=True, metavar="NAME", help="Attach only these of the file's columns.")
+@click.option("--prefix", default="", help="Put before each attached column's name.")
+@json_option
+def attach(table: str, file: str, as_json: bool, **options: Any) -> None:
+    """Add columns that were computed elsewhere, matched by key."""
+    report = workspace().table(table).attach(file, **options)
+    for kind, count, remark in (
+        ("unmatched", report.unmatched, "Matching no row"),
+        ("repeated", report.repeated, "Given twice or more"),
+        ("conflicting", report.conflicting, "Given with different values, and so left NULL"),
+    ):
+        if count:
+            note(f"{remark}: {counted(count, 'key')}, such as {', '.join(map(repr, report.examples[kind][:5]))}.")
+    if report.stale:
+        note(f"Now stale: {listed(report.stale)}. Run: {command_line('backfill', report.table)}")
+    if as_json:
+        say_json(report)
+    else:
+        columns = ", ".join(f"{name}@{version}" for name, version in report.columns.items())
+        say(f"Attached {columns}: {counted(report.matched, 'key')} matched.")
+
+
+@click.command()
+@click.argument("table")
+@click.argument("feature", required=False)
+@click.option("--cascade", is_flag=True, help="Also drop whatever reads it.")
+@click.option("--whole-table", is_flag=True, help="Drop the table itself.")
+@json_option
+def drop(table: str, feature: str | None, cascade: bool, whole_table: bool, as_json: bool) -> None:
+    """Drop a feature, an old version (FEATURE@2) or a table. Earlier snapshots keep it."""
+    if whole_table == (feature is not None):
+        raise click.UsageError("Name a feature, or pass --whole-table.")
+    if feature is None:
+        workspace().drop(table)
+    dropped = [table] if feature is None else workspace().table(table).drop(feature, cascade=cascade)
+    if as_json:
+        say_json({"dropped": dropped})
+    else:
+        say(f"Dropped {listed(dropped) or feature}.")
+
+
+COMMANDS = [register, preview, backfill, attach, drop]

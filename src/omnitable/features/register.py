@@ -4,17 +4,17 @@ import hashlib
 import json
 import mmap
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
 
-from omnitable.catalog.commit import Commit, commit
+from omnitable.catalog.commit import commit
 from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import load_table
 from omnitable.catalog.runs import seconds_per_row
 from omnitable.features.capture.files import DeclaredFile, members
 from omnitable.features.declare import Feature
-from omnitable.features.drafts import bind, draft_features
+from omnitable.features.drafts import Draft, bind, draft_features
 from omnitable.model import names
 from omnitable.model.entries import Column, Version
 from omnitable.model.errors import DefinitionError, not_found
@@ -50,11 +50,26 @@ class RegisterReport:
     stale: list[str]
 
 
+class Registry(Protocol):
+    """Where new versions go: a commit, or a preview's stand-in for one."""
+
+    def next_column_id(self) -> int: ...
+    def add_version(self, spec: FeatureSpec, fingerprint: str, inputs: Sequence[int], cells: int | None) -> Version: ...
+    def add_columns(self, columns: Iterable[Column]) -> None: ...
+    def set_current(self, version: Version, spec: FeatureSpec) -> None: ...
+
+
 def register(
-    catalog: Catalog, store: Store, table: str, features: Sequence[Feature], keep_values: Sequence[str] = ()
+    catalog: Catalog,
+    store: Store,
+    table: str,
+    features: Sequence[Feature],
+    keep_values: Sequence[str] = (),
+    stored: Sequence[FeatureSpec] = (),
 ) -> RegisterReport:
+    """`stored` are features of another table, whose code the workspace has already."""
     state = load_table(catalog, table)
-    drafts = {draft.spec.name: draft for draft in draft_features(state, features)}
+    drafts = {draft.spec.name: draft for draft in [*map(Draft, stored), *draft_features(state, features)]}
     for name in keep_values:
         if name not in drafts:
             raise not_found("--keep-values: what is being registered has no feature", name, drafts)
@@ -62,7 +77,7 @@ def register(
         store_files(store, draft.files)
     with commit(catalog, "register", state.id) as change:
         state = load_table(catalog, table)
-        outcomes = _add_versions(change, state, bind(state, drafts.values()), keep_values)
+        outcomes = add_versions(change, state, bind(state, drafts.values()), keep_values)
         for draft in drafts.values():
             if draft.bundle:
                 change.add_code(draft.spec.code, draft.bundle)
@@ -95,8 +110,8 @@ def _fingerprint(spec: FeatureSpec, lineage: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps(essence).encode()).hexdigest()[:32]
 
 
-def _add_versions(
-    change: Commit, state: TableState, specs: Sequence[FeatureSpec], keep_values: Sequence[str]
+def add_versions(
+    change: Registry, state: TableState, specs: Sequence[FeatureSpec], keep_values: Sequence[str]
 ) -> dict[str, Outcome]:
     fixed = [*state.source_columns, *map(state.column, names.RESERVED)]
     column_ids = {column.name: column.id for column in fixed}
@@ -121,6 +136,8 @@ def _add_versions(
             next_column += len(outputs)
         else:
             outputs = state.outputs(version)
+        if current and not spec.description:  # One that was given with `describe` outlasts an edit.
+            spec = replace(spec, description=current.spec.description)
         if current is None or (current.id, current.spec) != (version.id, spec):
             change.set_current(version, spec)
         owner = state.versions.get(version.cells, version)

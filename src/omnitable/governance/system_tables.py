@@ -207,7 +207,9 @@ def duplicates(catalog: Catalog, store: Store, state: TableState) -> Iterator[pa
 def tiles(catalog: Catalog, store: Store, state: TableState) -> Iterator[dict[str, Any]]:
     def label(key: int) -> str | None:
         column = state.all_columns.get(key)
-        return column and (f"{column.name}@{state.versions[column.version].number}" if column.version else column.name)
+        if column is None:  # Its version was dropped.
+            return None
+        return f"{column.name}@{state.versions[column.version].number}" if column.version else column.name
 
     for tile in state.tile_map.tiles:
         yield {

@@ -143,6 +143,29 @@ class TableState:
             raise NotFoundError(f"{name!r} is a source column of table {self.name!r}, not a feature.")
         return version
 
+    def version(self, name: str) -> Version:
+        """Like `feature`, and an older version too, written as `name@2`."""
+        if "@" not in name:
+            return self.feature(name)
+        for version in (*self.features.values(), *self.versions.values()):
+            if version.label == name:
+                return version
+        if (column := self.find_column(name)) and (maker := self.producer(column)):
+            return maker
+        feature = self.feature(name.partition("@")[0]).name
+        known = ", ".join(version.label for version in self.versions.values() if version.name == feature)
+        raise NotFoundError(f"Table {self.name!r} has no {name}. That feature's versions are: {known}.")
+
+    def is_current(self, version: Version) -> bool:
+        return version.name in self.features and self.features[version.name].id == version.id
+
+    def label(self, column: Column) -> str:
+        """The name by which a query reaches the column."""
+        current = self.columns.get(names.fold(column.name))
+        if column.version is None or (current and current.id == column.id):
+            return column.name
+        return f"{column.name}@{self.versions[column.version].number}"
+
     # The column graph
 
     def producer(self, column: Column) -> Version | None:
@@ -157,10 +180,21 @@ class TableState:
         found = (self.producer(self.all_columns[column]) for column in version.inputs)
         return list({parent.id: parent for parent in found if parent}.values())
 
+    def with_ancestors(self, versions: Iterable[Version]) -> list[Version]:
+        """These versions and all that they are computed from, inputs first."""
+        found: dict[int, Version] = {}
+        pending = list(versions)
+        while pending:
+            version = pending.pop()
+            if version.cells not in found:
+                found[version.cells] = version
+                pending += self.parents(version)
+        return [found[cells] for cells in sorted(found)]  # A version is always younger than its inputs.
+
     def below(self, columns: Iterable[Column]) -> list[Version]:
         """Every version, current or not, that reads these columns directly or through others."""
         reached, found = {column.id for column in columns}, []
-        for version in self.versions.values():  # A version is always younger than its inputs.
+        for version in self.versions.values():
             if not reached.isdisjoint(version.inputs):
                 found.append(version)
                 reached.update(column.id for column in self.outputs(version))

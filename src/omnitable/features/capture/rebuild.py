@@ -27,11 +27,6 @@ def rebuild(bundle: str, locate: Callable[[str], str]) -> tuple[Any, dict[str, A
     return entry, args
 
 
-def sources(bundle: str) -> list[tuple[str, int, str]]:
-    """(file, line, text) of each captured definition, the feature's own first. Nothing is run."""
-    return [(item["_file"], item["_line"], item["_text"]) for item in json.loads(bundle)["objects"] if "code" in item]
-
-
 class _NotYet(Exception):
     """The value needs something that is still being built."""
 

@@ -1,0 +1,196 @@
+"""Attaching columns that were computed elsewhere.
+
+Each column becomes a feature that looks its key up in a stored copy of the file. So it is versioned like any other,
+and rows that arrive later are matched by the next backfill.
+"""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from omnitable.backfill.coordinator import backfill
+from omnitable.catalog.database import Catalog
+from omnitable.catalog.reader import load_table
+from omnitable.features.declare import Feature, feature
+from omnitable.features.register import register
+from omnitable.ingest.pipeline import Options, ingest
+from omnitable.model import names
+from omnitable.model.entries import Column
+from omnitable.model.errors import DefinitionError, IngestError, not_found
+from omnitable.model.rows import to_indices
+from omnitable.model.state import TableState
+from omnitable.model.types import blank_outside, to_mask, whole
+from omnitable.model.units import MB
+from omnitable.storage.scan import read_cells
+from omnitable.storage.store import Store
+from omnitable.workflows.lookup import Lookup, find_keys
+
+EXAMPLES = 10
+_DESCRIPTION = "Attached from "
+#: Numbers as a program writes them. `007` is a code, and stays text.
+_SPELLINGS = {
+    pa.int64(): r"^-?(0|[1-9]\d{0,17})$",
+    pa.float64(): r"^(-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?|(?i:nan))$",
+    pa.bool_(): r"^(?i:true|false)$",
+}
+
+
+@dataclass(frozen=True)
+class AttachReport:
+    table: str
+    #: The version of each column.
+    columns: dict[str, int]
+    #: Distinct keys that match a visible row, and that match none.
+    matched: int
+    unmatched: int
+    #: Keys given more than once. Where the values disagree, they are `conflicting` and the cell is NULL.
+    repeated: int
+    conflicting: int
+    #: Some keys of each kind.
+    examples: dict[str, list[Any]]
+    #: Features whose values are out of date now.
+    stale: list[str]
+
+
+def attach(
+    catalog: Catalog,
+    store: Store,
+    table: str,
+    file: str,
+    on: str,
+    field: str | None,
+    columns: Sequence[str],
+    prefix: str,
+) -> AttachReport:
+    state = load_table(catalog, table)
+    target = state.column(on)
+    with tempfile.TemporaryDirectory(prefix="omnitable-") as folder:
+        given = _read_file(file, folder)
+        keys = _keys(given, field or target.name, target, file)
+        values = {name: given[name] for name in given if name != (field or target.name) and name not in names.RESERVED}
+        if unknown := set(columns) - values.keys():
+            raise not_found(f"{file} has no column", min(unknown), values)
+        values = {
+            prefix + name: _typed(array, file) for name, array in values.items() if name in columns or not columns
+        }
+        if not values:
+            raise IngestError(f"{file} has no column to attach besides the key.")
+        _refuse_taken_names(state, values)
+        order = pc.sort_indices(keys)
+        keys, features, conflicts = keys.take(order), [], []
+        is_first = pa.concat_arrays([pa.array([True]), pc.not_equal(keys[1:], keys[:-1])])
+        for name, array in values.items():
+            settled, disagree = _one_a_key(array.take(order), is_first)
+            conflicts.append(keys.filter(is_first).filter(disagree))
+            features.append(_lookup_feature(name, keys.filter(is_first), settled, target, file, folder))
+        registered = register(catalog, store, table, features)
+    backfill(catalog, store, table, list(values))
+    state = load_table(catalog, table)
+    found = {
+        "unmatched": _unmatched(store, state, state.column(on), keys.filter(is_first)),
+        "repeated": keys.filter(pc.invert(is_first)).unique(),
+        "conflicting": pa.concat_arrays(conflicts).unique(),
+    }
+    return AttachReport(
+        state.name,
+        {name: state.features[name].number for name in values},
+        pc.sum(is_first).as_py() - len(found["unmatched"]),
+        len(found["unmatched"]),
+        len(found["repeated"]),
+        len(found["conflicting"]),
+        {kind: some[:EXAMPLES].to_pylist() for kind, some in found.items() if len(some)},
+        [name for name in registered.stale if name not in values],
+    )
+
+
+def _read_file(file: str, folder: str) -> dict[str, pa.Array]:
+    """By field. It goes through a scratch table, so that every format and rule of ingest applies."""
+    catalog, store = Catalog(folder), Store(folder)
+    try:
+        ingest(catalog, store, "attached", [file], Options(keep_duplicates=True, strict=True))
+        state = load_table(catalog, "attached")
+        cells = read_cells(store, state, state.source_columns, to_indices(state.visible))
+    except IngestError as error:
+        raise IngestError(str(error).replace(", because of --strict", "")) from None
+    finally:
+        catalog.close()
+    return {
+        column.source_field or "": whole(values) for column, values in zip(state.source_columns, cells, strict=True)
+    }
+
+
+def _keys(given: dict[str, pa.Array], field: str, target: Column, file: str) -> pa.Array:
+    if field not in given:
+        raise IngestError(f"{file} has no field {field!r} to match on. Name one with --field: {', '.join(given)}.")
+    if target.type.num_fields or pa.types.is_null(target.type):
+        raise IngestError(f"Cannot match on {target.name!r}, which is of type {target.type}.")
+    if missing := given[field].null_count:
+        raise IngestError(f"{missing:,} of the records in {file} have no {field!r}.")
+    try:
+        return given[field].cast(pa.large_string() if target.type == pa.string() else target.type)
+    except pa.ArrowException as error:
+        raise IngestError(f"{field!r} in {file} does not hold keys of type {target.type}: {error}") from None
+
+
+def _typed(values: pa.Array, file: str) -> pa.Array:
+    """A spreadsheet has only text. A score is of use as a number, so a column in which all are numbers becomes one."""
+    if values.type != pa.string() or not {"csv", "tsv"} & set(file.lower().split(".")[-2:]):
+        return values
+    filled = pc.if_else(pc.equal(values, ""), None, values)
+    for kind, spelling in _SPELLINGS.items():
+        if pc.all(pc.match_substring_regex(filled, spelling)).as_py():
+            return filled.cast(kind)
+    return values
+
+
+def _refuse_taken_names(state: TableState, values: dict[str, pa.Array]) -> None:
+    for name in values:
+        column = state.find_column(name)
+        maker = state.producer(column) if column else None
+        if column and not (maker and maker.spec.description.startswith(_DESCRIPTION)):
+            raise DefinitionError(
+                f"Table {state.name!r} has a column {column.name!r} that was not attached. "
+                "Choose the file's columns with --column, or rename them with --prefix."
+            )
+
+
+def _one_a_key(values: pa.Array, is_first: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each key's value, NULL where its records disagree, and where they do."""
+    firsts = values.filter(is_first)
+    owners = np.cumsum(to_mask(is_first)) - 1
+    later = np.flatnonzero(~to_mask(is_first))
+    pairs = zip(values.take(later).to_pylist(), firsts.take(owners[later]).to_pylist(), strict=True)
+    disagree = np.zeros(len(firsts), dtype=bool)
+    disagree[owners[later][np.array([one != other for one, other in pairs], dtype=bool)]] = True
+    return blank_outside(firsts, ~disagree), pa.array(disagree)
+
+
+def _lookup_feature(name: str, keys: pa.Array, values: pa.Array, target: Column, file: str, folder: str) -> Feature:
+    path = os.path.join(tempfile.mkdtemp(dir=folder), "values.arrow")
+    table = pa.table({"key": keys, "value": values})
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table)
+    return feature(
+        Lookup,
+        name=name,
+        batch=True,
+        inputs=[target.name],
+        returns=values.type,
+        args={"path": path},
+        files=[path],
+        description=f"{_DESCRIPTION}{os.path.basename(file)}, by {target.name}",
+    )
+
+
+def _unmatched(store: Store, state: TableState, target: Column, keys: pa.Array) -> pa.Array:
+    matched = np.zeros(len(keys), dtype=bool)
+    for chunk in state.tile_map.chunks([target.id], state.visible, 16 * MB):
+        [cells] = read_cells(store, state, [target], to_indices(chunk))
+        matched[find_keys(keys, whole(cells)).drop_null().to_numpy()] = True
+    return keys.filter(pa.array(~matched))
