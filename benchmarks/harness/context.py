@@ -99,6 +99,7 @@ class Context:
 
     def run(self, *command: object, env: Mapping[str, str] | None = None) -> Run:
         """Runs and measures a whole process, in the scratch folder."""
+        os.sync()  # or the process would pay for writing back what came before it
         return run_process(command, self.scratch, {**os.environ, **(env or {})})
 
     def omnitable(self, workspace: Path, *arguments: object, env: Mapping[str, str] | None = None) -> Run:
@@ -111,7 +112,7 @@ class Context:
     def peer(self, peer: str, script: str, *arguments: object) -> Run:
         """Runs scripts/SCRIPT in the environment of peers/PEER.txt, which is installed at its first use."""
         python = peers.peer_python(peer, self.work)
-        env = {**peers.NO_TELEMETRY, "HF_HOME": str(self.scratch / "huggingface")}
+        env = {**peers.NO_TELEMETRY, "HF_HOME": str(self.scratch / "huggingface"), "PYTHONPATH": str(SCRIPTS)}
         return self.run(*peers.without_network(), python, SCRIPTS / script, *arguments, env=env)
 
     def wants(self, case: str) -> bool:
