@@ -5,7 +5,7 @@ import os
 import sys
 import tokenize
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import CodeType, ModuleType
 from typing import Any
@@ -64,7 +64,7 @@ def features_in(file: str | os.PathLike[str]) -> Iterator[list[Feature]]:
     sys.meta_path.insert(0, hook)
     try:
         _run(path, module)
-        features = flatten(value for value in vars(module).values() if _holds_features(value))
+        features = features_among(vars(module))
         if not features:
             raise DefinitionError(f"{os.fspath(file)} has no feature at its top level. Mark one with @ot.feature.")
         yield features
@@ -74,6 +74,10 @@ def features_in(file: str | os.PathLike[str]) -> Iterator[list[Feature]]:
         for name in [module.__name__, *hook.loaded]:
             sys.modules.pop(name, None)
         sys.modules.update(earlier)
+
+
+def features_among(namespace: Mapping[str, Any]) -> list[Feature]:
+    return flatten(value for value in namespace.values() if _holds_features(value))
 
 
 def flatten(items: Iterable[Any]) -> list[Feature]:

@@ -1,0 +1,54 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import pyarrow as pa
+from numba.core.caching import FunctionCache
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they can do without reference counts, which cost more than their work.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # Numba watches only a kernel's own file, and would miss an edit to a helper in another.
+        return super()._index_key(signature, codegen), _SOURCES
+
+
+def kernel(function: F) -> F:
+    """A function that Python calls. It is cached beside its source or, if that is read-only, in the user's cache."""
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # With nowhere to write, each process compiles for itself.
+        compiled._cache = _Cache(function)
+    return cast(F, compiled)
+
+
+def helper(function: F) -> F:
+    """A function that only compiled code calls."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inline(function: F) -> F:
+    """A helper for inner loops."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def scratch(size: int, dtype: DTypeLike) -> Array:
+    """Uninitialized memory. Arrow's pool hands the same pages out again, and pages never touched cost nothing."""
+    return np.frombuffer(pa.allocate_buffer(int(size) * np.dtype(dtype).itemsize), dtype)
+
+
+def ratio(part: Array, whole: Array) -> Array:
+    """0 where there is nothing to measure."""
+    return cast(Array, part / np.maximum(whole, 1))

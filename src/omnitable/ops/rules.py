@@ -1,0 +1,65 @@
+"""What rule sets share: signals in one feature, and a verdict in SQL that holds every threshold."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from omnitable.features.declare import Feature, sql_feature
+from omnitable.model.errors import DefinitionError
+from omnitable.model.names import quote
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+#: A threshold. None turns its rule off.
+Limit = float | None
+
+
+class Rule(NamedTuple):
+    """Drop a row, for this reason, when its signal is beyond the limit."""
+
+    reason: str
+    signal: str
+    drops: Literal["<", ">"]
+    limit: Limit
+
+
+def verdict(name: str, rules: Iterable[Rule], where: str | None) -> list[Feature]:
+    """`NAME_reason`, the first rule that a row breaks, and `NAME_ok`. A row with no text breaks `no_text`."""
+    rules = list(rules)
+    cases = [f"WHEN {quote(f'{name}_{rules[0].signal}')} IS NULL THEN 'no_text'"]
+    cases += [
+        f"WHEN {quote(f'{name}_{rule.signal}')} {rule.drops} {_number(name, rule)} THEN '{rule.reason}'"
+        for rule in rules
+        if rule.limit is not None
+    ]
+    return [
+        sql_feature(f"{name}_reason", f"CASE {' '.join(cases)} END", where=where, description="The first rule broken."),
+        sql_feature(f"{name}_ok", f"{quote(f'{name}_reason')} IS NULL", where=where, description="No rule is broken."),
+    ]
+
+
+def whole_number(setting: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 0 <= int(value) < 2**63:
+        raise DefinitionError(f"{setting} is a whole number, 0 or more, not {value!r}.")
+    return int(value)
+
+
+def switch(setting: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise DefinitionError(f"{setting} is True or False, not {value!r}.")
+    return value
+
+
+def warm_up_text() -> "pa.Array":
+    """A batch that reaches every kernel, so that they are compiled or loaded in set-up and not on a record's time."""
+    import pyarrow as pa
+
+    return pa.array(["One short line.[1]"])
+
+
+def _number(name: str, rule: Rule) -> str:
+    if isinstance(rule.limit, bool) or not isinstance(rule.limit, Real) or not math.isfinite(rule.limit):
+        raise DefinitionError(f"{name}: the limit for {rule.reason} is a finite number or None, not {rule.limit!r}.")
+    return repr(float(rule.limit)).removesuffix(".0")
