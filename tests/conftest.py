@@ -1,8 +1,9 @@
 import json
 import os
+import textwrap
 
 import pytest
-from helpers import Cli
+from helpers import Calls, Cli
 from hypothesis import HealthCheck, settings
 
 import omnitable as ot
@@ -40,3 +41,35 @@ def jsonl(tmp_path):
 @pytest.fixture
 def cli(ws, capfd):
     return Cli(ws.path, capfd)
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    monkeypatch.setenv("CALL_LOG", str(tmp_path / "calls.log"))
+    return Calls(tmp_path / "calls.log")
+
+
+@pytest.fixture
+def code(tmp_path):
+    """Writes a Python file, and returns its path."""
+
+    def write(text, name="features.py"):
+        path = tmp_path / "code" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def numbers(ws, jsonl):
+    """Makes the table `t`, with a batch of rows {"n": n} for each range."""
+
+    def fill(*ranges):
+        table = ws.table("t")
+        for rows in ranges:
+            table.ingest(jsonl({"n": n} for n in rows), batch=f"from{rows[0]}")
+        return table
+
+    return fill

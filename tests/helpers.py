@@ -1,8 +1,10 @@
 """Shared by the tests."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from omnitable.cli import run
@@ -48,3 +50,33 @@ def start(workspace, *words, **options):
 def column(ws, query, **options):
     """The values of a query's first column."""
     return ws.sql(query, **options).to_arrow().column(0).to_pylist()
+
+
+class Calls:
+    """Counts calls made inside workers. A feature calls `count(name, key)`, which appends to a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def take(self):
+        """The keys that each feature was called with since the last look, sorted."""
+        calls = {}
+        for line in self.path.read_text().splitlines() if self.path.exists() else ():
+            name, _, key = line.partition(" ")
+            calls.setdefault(name, []).append(key)
+        self.path.unlink(missing_ok=True)
+        return {name: sorted(keys) for name, keys in calls.items()}
+
+    def counts(self):
+        return {name: len(keys) for name, keys in self.take().items()}
+
+
+def count(name, key):
+    with open(os.environ["CALL_LOG"], "a") as log:
+        log.write(f"{name} {key}\n")
+
+
+def files_of(workspace):
+    """Every file of a workspace, with its size and time. SQLite's side files come and go with connections."""
+    paths = [path for path in Path(workspace).rglob("*") if path.is_file() and not path.name.endswith(("-wal", "-shm"))]
+    return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in paths}

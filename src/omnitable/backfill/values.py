@@ -2,20 +2,35 @@
 
 import dataclasses
 import datetime
+import decimal
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import types
 
 from omnitable.model.spec import FeatureSpec
 from omnitable.model.types import describe_type, whole
 
 _NONE = type(None)
-_SEQUENCES = (list, tuple, np.ndarray)
+_LISTS = (types.is_list, types.is_large_list, types.is_fixed_size_list)
+_FAMILIES: list[tuple[Sequence[Callable[[pa.DataType], bool]], tuple[type, ...]]] = [
+    ([types.is_boolean], (bool, np.bool_)),
+    ([types.is_integer], (int, np.integer)),
+    ([types.is_floating], (float, int, np.floating, np.integer)),
+    ([types.is_decimal], (decimal.Decimal, int)),
+    ([types.is_string, types.is_large_string, types.is_string_view], (str,)),
+    ([types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary], (bytes, bytearray)),
+    ([types.is_timestamp], (datetime.datetime,)),
+    ([types.is_date], (datetime.date,)),
+    ([types.is_map], (Mapping,)),
+    (_LISTS, (list, tuple, np.ndarray)),
+]
 
 
 def from_rows(values: Sequence[Any], spec: FeatureSpec) -> list[pa.Array]:
@@ -61,27 +76,27 @@ def _column(result: Any, kind: pa.DataType) -> pa.Array:
 
 def _castable(found: pa.DataType, kind: pa.DataType) -> bool:
     """Whether the two are the same sort of thing. The cast itself refuses values that are out of range."""
-    if pa.types.is_null(found):
+    if types.is_null(found):
         return True
-    if pa.types.is_dictionary(found):
+    if types.is_dictionary(found):
         return _castable(found.value_type, kind)
     if _is_list(kind):
         return _is_list(found) and _castable(found.value_type, kind.value_type)
-    if pa.types.is_struct(kind):
-        same_fields = pa.types.is_struct(found) and sorted(found.names) == sorted(kind.names)
+    if types.is_struct(kind):
+        same_fields = types.is_struct(found) and sorted(found.names) == sorted(kind.names)
         return same_fields and all(_castable(found.field(field.name).type, field.type) for field in kind)
-    return _family(found) == _family(kind) or (pa.types.is_integer(found) and pa.types.is_floating(kind))
+    return _python_types(found) == _python_types(kind) or (types.is_integer(found) and types.is_floating(kind))
 
 
-def _family(kind: pa.DataType) -> str:
-    name = str(getattr(kind, "storage_type", kind))
-    return next((family for family in ("int", "string", "binary", "timestamp") if family in name[:13]), None) or (
-        "float" if pa.types.is_floating(kind) else name.partition("(")[0].partition("<")[0]
-    )
+@cache
+def _python_types(kind: pa.DataType) -> tuple[type, ...]:
+    """What may be returned for a type. Arrow types with the same answer hold the same sort of thing."""
+    kind = getattr(kind, "storage_type", kind)
+    return next((allowed for tests, allowed in _FAMILIES if any(test(kind) for test in tests)), (object,))
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+    return any(test(kind) for test in _LISTS)
 
 
 def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
@@ -90,7 +105,7 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
 
 def _without_nan(values: pa.Array) -> pa.Array:
     # DuckDB ranks NaN above every number, so it would pass every threshold.
-    if pa.types.is_floating(values.type) and pc.any(nan := pc.is_nan(values)).as_py():
+    if types.is_floating(values.type) and pc.any(nan := pc.is_nan(values)).as_py():
         return pc.if_else(nan, None, values)
     return values
 
@@ -98,16 +113,16 @@ def _without_nan(values: pa.Array) -> pa.Array:
 def _checked(values: Sequence[Any], kind: pa.DataType) -> Sequence[Any]:
     """Arrow alone would cut 1.5 down to 1 and read a string as a list of letters."""
     found = set(map(type, values)) - {_NONE}
-    if pa.types.is_struct(kind):
+    if types.is_struct(kind):
         columns = [_checked(_field(values, field.name), field.type) for field in kind]
         return [None if value is None else row for value, row in zip(values, zip(*columns, strict=True), strict=True)]
-    allowed = _allowed(kind)
+    allowed = _python_types(kind)
     for seen in found:
-        if not issubclass(seen, allowed) or (seen is bool and not pa.types.is_boolean(kind)):
+        if not issubclass(seen, allowed) or (seen is bool and not types.is_boolean(kind)):
             value = next(value for value in values if type(value) is seen)
             raise TypeError(f"returned {seen.__name__} ({reprlib.repr(value)}) where {describe_type(kind)} is declared")
     present = [value for value in values if value is not None] if kind.num_fields else []
-    if pa.types.is_map(kind):
+    if types.is_map(kind):
         _checked([key for value in present for key in value], kind.key_type)
         _checked([item for value in present for item in value.values()], kind.item_type)
         return [None if value is None else list(value.items()) for value in values]
@@ -118,21 +133,6 @@ def _checked(values: Sequence[Any], kind: pa.DataType) -> Sequence[Any]:
             return [None if value is None else _checked(value, kind.value_type) for value in values]
         _checked(list(chain.from_iterable(value for value in values if value is not None)), kind.value_type)
     return values
-
-
-def _allowed(kind: pa.DataType) -> tuple[type, ...]:
-    if _is_list(kind):
-        return _SEQUENCES
-    return {
-        "bool": (bool, np.bool_),
-        "int": (int, np.integer),
-        "float": (float, int, np.floating, np.integer),
-        "string": (str,),
-        "binary": (bytes, bytearray),
-        "timestamp": (datetime.datetime,),
-        "date32[day]": (datetime.date,),
-        "map": (Mapping,),
-    }.get(_family(kind), (object,))
 
 
 def _field(records: Sequence[Any], name: str) -> list[Any]:

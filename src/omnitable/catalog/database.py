@@ -16,6 +16,7 @@ from omnitable.model.state import TableState
 
 FILE_NAME = "catalog.db"
 LOCK_WAIT_SECONDS = 600
+MIGRATIONS = os.path.join(os.path.dirname(__file__), "migrations")
 
 
 class Catalog:
@@ -105,16 +106,16 @@ class Catalog:
             )
         if found < schema.FORMAT_VERSION:
             with _locked(engine) as connection:
-                migrate(connection)
+                _migrate(connection)
 
 
-def migrate(connection: sa.Connection, scripts: str = os.path.join(os.path.dirname(__file__), "migrations")) -> None:
+def _migrate(connection: sa.Connection) -> None:
     """Bring a catalog to the newest format, inside the caller's transaction. Revision `format_N` makes format N."""
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", scripts.replace("%", "%%"))
+    config.set_main_option("script_location", MIGRATIONS.replace("%", "%%"))
     found = connection.execute(sa.select(schema.workspace.c.format_version)).scalar_one()
     command.stamp(config, f"format_{found}")
     command.upgrade(config, f"format_{schema.FORMAT_VERSION}")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -45,6 +47,20 @@ def workspace() -> Workspace:
 def command_line(*words: str) -> str:
     """A command on the same workspace, for the user to run next."""
     return names.command(click.get_current_context().obj or "", *words)
+
+
+@contextmanager
+def users_output_aside() -> Iterator[None]:
+    """Send what a user's file prints while it runs to standard error, native code's output included."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def say(text: str = "") -> None:

@@ -15,6 +15,7 @@ from omnitable.cli.common import (
     say,
     say_json,
     say_table,
+    users_output_aside,
     workers_option,
     workspace,
 )
@@ -38,7 +39,8 @@ if TYPE_CHECKING:
 @json_option
 def register(table: str, files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Register the features of a file or a recipe, and say what became stale."""
-    report = workspace().table(table).register(*files, **options)
+    with users_output_aside():
+        report = workspace().table(table).register(*files, **options)
     (say_json if as_json else _say_registered)(report)
 
 
@@ -117,7 +119,8 @@ def _say_backfilled(report: BackfillReport, as_json: bool) -> None:
 @json_option
 def preview(table: str, file: str, as_json: bool, **options: Any) -> None:
     """Run a file's features on a sample, and store nothing."""
-    report = workspace().table(table).preview(file, **options)
+    with users_output_aside():
+        report = workspace().table(table).preview(file, **options)
     if as_json:
         say_json(report)
         return

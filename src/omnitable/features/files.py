@@ -90,9 +90,9 @@ def flatten(items: Iterable[Any]) -> list[Feature]:
     return list(found.values())
 
 
-def _holds_features(value: Any) -> bool:
+def _holds_features(value: Any, depth: int = 3) -> bool:
     if type(value) in (list, tuple):
-        return bool(value) and all(map(_holds_features, value))
+        return bool(value and depth) and all(_holds_features(item, depth - 1) for item in value)
     return isinstance(value, Feature)
 
 

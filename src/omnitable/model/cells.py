@@ -20,13 +20,15 @@ class Cells:
         # Fills of the same fused features are united first: one union for each, not one for each feature.
         pending: dict[tuple[int, ...], RowSet] = defaultdict(RowSet)
         for fill in fills:
-            if self.failed:
-                for owner in self.failed.keys() & self._owning(fill.versions):
-                    self.failed[owner] -= fill.rows
+            had_values = True
+            for owner in self.failed.keys() & self._owning(fill.versions) if self.failed else ():
+                had_values &= not fill.rows.issubset(self.failed[owner])
+                self.failed[owner] -= fill.rows
             if fill.void:
                 self._settle(pending)
                 for owner in self._owning(fill.versions):
-                    self.voided[owner] |= self.done[owner] & fill.rows
+                    if had_values:  # The failures of a run that was stopped become missing, and not stale.
+                        self.voided[owner] |= self.done[owner] & fill.rows
                     self.done[owner] -= fill.rows
                 continue
             pending[fill.versions] |= fill.rows

@@ -27,11 +27,11 @@ from types import CellType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 from omnitable.features.capture import trees
+from omnitable.features.capture.credentials import Credentials
 from omnitable.features.capture.files import DeclaredFile, digest_of
 from omnitable.features.capture.source import CannotCapture, Found, Sources, is_local, is_local_module, methods
 
 MOST_BYTES = 64_000_000
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 _PLAIN = (type(None), bool, int, float, str, bytes, tuple, list, set, frozenset, dict, re.Pattern, PurePath)
 _MOVE_IT = "Create it inside the function, or in the __init__ of a class feature"
 
@@ -107,7 +107,7 @@ class _Collector:
         self._alive: list[Any] = []  # Keeps the ids above from being reused.
         self._unfinished: set[int] = set()
         self._scopes: dict[int, int] = {}
-        self._secrets = {text: key for key, text in os.environ.items() if len(text) >= 8 and _SECRET_NAME.search(key)}
+        self._credentials = Credentials()
 
     # Values
 
@@ -144,8 +144,8 @@ class _Collector:
     def _text(self, text: str | Path) -> Any:
         plain = os.fspath(text)
         found: Any = plain
-        if plain in self._secrets:  # A credential stays in the environment and out of the catalog.
-            found = {"environment": self._secrets[plain]}
+        if template := self._credentials.template(plain):
+            found = {"environment": template}
         elif (file := self._file_named(plain)) is not None:
             found = {"file": file}
         elif plain == self.home:
@@ -307,8 +307,9 @@ class _Collector:
         defaults |= function.__kwdefaults__ or {}
         kept = decorators[len(decorators) - layers :]
         described = self._definition(found, function.__globals__, [function], kept, defaults)
-        attributes = sorted((name, item) for name, item in vars(function).items() if not name.startswith("__"))
-        return described | {"attributes": [self._named(*attribute) for attribute in attributes]}
+        inherited = getattr(getattr(function, "__wrapped__", None), "__dict__", ())  # Copied by functools.wraps.
+        own = sorted(name for name in vars(function) if not name.startswith("__") and name not in inherited)
+        return described | {"attributes": [self._named(name, vars(function)[name]) for name in own]}
 
     def _class(self, cls: Any) -> dict[str, Any]:
         found = self.sources.cls(cls)

@@ -34,7 +34,7 @@ def source_listing(bundle: str) -> str:
                 version = f" (version {value['version']})" if "version" in value else ""
                 return f"{value['_module']}.{content.partition(':')[2].lstrip('_')}{version}"
             case "environment":
-                return f"os.environ[{content!r}]"
+                return repr("".join(f"${{{part}}}" if at % 2 else part for at, part in enumerate(content)))
             case "file":
                 return repr(data["files"][content]["_path"])
         return f"<{kind}>"

@@ -13,6 +13,7 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from omnitable.features.capture import trees
+from omnitable.features.capture.credentials import fill_template
 from omnitable.features.capture.files import digest_of
 
 #: Ends the file name in tracebacks, whose lines come from the catalog and not from that file.
@@ -72,9 +73,7 @@ class _Builder:
             case "dict":
                 return {self.value(key): self.value(item) for key, item in content}
             case "environment":
-                if content not in os.environ:
-                    raise RuntimeError(f"The feature needs the environment variable {content}, which is not set.")
-                return os.environ[content]
+                return fill_template(content)
             case "file":
                 return self.files[content]
             case "place":

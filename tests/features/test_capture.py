@@ -1,0 +1,320 @@
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from helpers import column
+
+import omnitable as ot
+from omnitable.features.capture.collect import Declaration, capture
+from omnitable.features.capture.rebuild import rebuild
+from omnitable.features.capture.source import Sources
+from omnitable.features.files import features_in
+
+#: Each defines `f`, for which f(3) == 7.
+PROGRAMS = {
+    "recursion": """
+        def even(n): return n == 0 or odd(n - 1)
+        def odd(n): return n != 0 and even(n - 1)
+        def f(n): return 7 if odd(n) else f(n + 1)
+    """,
+    "recursive closure": """
+        def make(base):
+            def g(n): return base if n == 0 else 1 + g(n - 1)
+            return g
+        f = make(4)
+    """,
+    "shared cell": """
+        def make():
+            total = 0
+            def add(n):
+                nonlocal total
+                total += n
+            def f(n):
+                add(n); add(4)
+                return total
+            return f
+        f = make()
+    """,
+    "lambdas on one line": "one, f = (lambda n: n + 1), (lambda n, k=4: (lambda m: m + k)(n))",
+    "default from a loop": "f = [lambda n, k=k: n + k for k in range(5)][-1]",
+    "lru_cache": """
+        import functools
+        @functools.lru_cache(maxsize=2)
+        def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+        plain = functools.cache(lambda: 5)
+        def f(n): return fib(n) + plain()
+    """,
+    "own decorator": """
+        import functools
+        def plus(k):
+            def wrap(function):
+                @functools.wraps(function)
+                def inner(n): return function(n) + k
+                return inner
+            return wrap
+        @plus(1)
+        @functools.cache
+        @plus(3)
+        def f(n): return n
+    """,
+    "context manager": """
+        from contextlib import contextmanager
+        @contextmanager
+        def four(): yield 4
+        def f(n):
+            with four() as k: return n + k
+    """,
+    "lazy global": """
+        def f(n):
+            global model
+            model = 4
+            return n + model
+    """,
+    "classes": """
+        import abc, collections, dataclasses, enum
+        class Mode(enum.Enum):
+            A = 1
+        Pair = collections.namedtuple("Pair", "a b")
+        @dataclasses.dataclass(frozen=True)
+        class Config:
+            mode: Mode
+            extra: list = dataclasses.field(default_factory=list)
+        class Base(abc.ABC):
+            __hidden = 1
+            def value(self): return self.__hidden
+        class Child(Base):
+            LIMIT = 0
+            def value(self): return super().value() + self.LIMIT + DEFAULT.two
+            @property
+            def two(self): return 0 if self is not DEFAULT else 1
+        Child.LIMIT = 1
+        DEFAULT, CONFIG, PAIR = Child(), Config(Mode.A), Pair(0, 0)
+        def f(n): return n + Child().value() + CONFIG.mode.value + PAIR.b
+    """,
+    "class from a factory": """
+        def make(k):
+            class Scorer:
+                step = k
+                def __call__(self, n): return n + self.step + k
+            return Scorer()
+        f = make(2)
+    """,
+    "values": """
+        import collections, decimal, logging, math, os.path, pathlib, re, xml.dom.minidom
+        from os import environ
+        log = logging.getLogger("x")
+        THINGS = {"set": {"b", "a", 1}, (1, b"x"): [frozenset("ab"), 1.5, float("inf"), decimal.Decimal("1.5")]}
+        COUNTS, FIND = collections.defaultdict(int, a=2), re.compile("a", re.I).findall
+        def f(n):
+            log.debug(environ.get("HOME"), xml.dom.minidom.Node, pathlib.Path("x"), os.path.sep)
+            return n + COUNTS["a"] + COUNTS["z"] + len(FIND("A")) + (1 in THINGS["set"]) * math.isinf(THINGS[1, b"x"][2])
+    """,
+    "imports inside": """
+        def f(n):
+            import json
+            import beside.inner as inner
+            from beside import ONE
+            return n + ONE + inner.three() + json.loads("0")
+    """,
+    "text that must keep its indentation": '''
+        if True:
+            def f(n):
+                return len("""
+    """ + f"{n!r:>{2}}")
+    '''.replace('\n    """ +', '\n            """ +'),
+}
+
+
+def captured(target):
+    return capture(target, {}, (), Sources(), Declaration(ot.feature, ot.Feature))
+
+
+def write_program(code, text):
+    code("ONE = 1", "beside/__init__.py")
+    code("def three(): return 3", "beside/inner.py")
+    return code(textwrap.dedent(text) + "\nimport omnitable as ot\nit = ot.feature(f, name='it')\n")
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_code_is_rebuilt_without_its_files(code, name):
+    path = write_program(code, PROGRAMS[name])
+    with features_in(path) as [feature]:
+        bundle = captured(feature.target).bundle
+        assert feature(3) == 7
+    shutil.rmtree(path.parent)
+    assert rebuild(bundle, str)[0](3) == 7
+
+
+HASH_ALL = """
+import runpy, sys, types
+# The capture needs only the standard library, so any Python can run it without the package's own imports.
+for name in ("omnitable", "omnitable.features"):
+    sys.modules[name] = package = types.ModuleType(name)
+    package.__path__ = [sys.argv[1] + "/" + name.replace(".", "/")]
+from omnitable.features.capture.collect import Declaration, capture
+from omnitable.features.capture.source import Sources
+sys.path.insert(0, sys.argv[2])
+for number in range(int(sys.argv[3])):
+    f = __import__(f"program{number}").f
+    print(capture(f, {}, (), Sources(), Declaration(runpy.run_path, types.SimpleNamespace)).logic)
+"""
+
+
+def other_pythons():
+    found = {*Path.home().glob(".pyenv/versions/3.1[1-9]*/bin/python"), *Path("/usr/bin").glob("python3.1[1-9]")}
+    return sorted(map(str, found))
+
+
+def test_fingerprints_are_the_same_in_every_process_and_python(code):
+    for number, text in enumerate(PROGRAMS.values()):
+        folder = code(text, f"program{number}.py").parent
+    write_program(code, "")
+    arguments = ["-B", "-c", HASH_ALL, str(Path(ot.__file__).parent.parent), str(folder), str(len(PROGRAMS))]
+    hashes = [
+        subprocess.check_output([python, *arguments], env=os.environ | {"PYTHONHASHSEED": str(seed)}, text=True).split()
+        for seed, python in enumerate([sys.executable, sys.executable, *other_pythons()])
+    ]
+    assert len(set(hashes[0])) == len(PROGRAMS)
+    for other in hashes[1:]:
+        assert dict(zip(PROGRAMS, other, strict=True)) == dict(zip(PROGRAMS, hashes[0], strict=True))
+
+
+def test_numpy_numba_and_arrow_values(ws, numbers, code):
+    table = numbers(range(3))
+    path = code("""
+        import numba, numpy as np, pyarrow as pa, omnitable as ot
+        from numpy import sqrt
+        WEIGHTS, ALLOWED = np.array([1.0, 4.0, 9.0]), pa.array([1, 2])
+
+        @numba.njit(cache=True)
+        def pick(weights, n):
+            return weights[n]
+
+        @ot.feature
+        def score(n: int) -> float:
+            return sqrt(pick(WEIGHTS, n)) * len(ALLOWED)
+    """)
+    table.register(path)
+    table.backfill()
+    assert column(ws, "SELECT score FROM t") == [2, 4, 6]
+    assert table.register(path).stale == []
+    assert set(table.lineage("score").columns[-1].feature.libraries) == {"numba", "numpy", "pyarrow"}
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [
+        ("import threading; THING = threading.Lock()", "`THING`, a lock, which cannot be stored. Create it inside"),
+        ("THING = [open(__file__)]", "`THING`, a TextIOWrapper"),
+        ("THING = []; THING.append(THING)", "contains itself"),
+        ("THING = eval('lambda: 1')", "no source"),
+        ("", "`THING` is not defined"),
+    ],
+)
+def test_what_cannot_be_captured_is_refused_with_the_way_out(numbers, code, setup, message):
+    path = code(f"import omnitable as ot\n{setup}\n@ot.feature\ndef f(n: int) -> int:\n    return len(THING)\n")
+    with pytest.raises(ot.OmniTableError, match=message):
+        numbers(range(1)).register(path)
+
+
+def test_a_file_that_fails_shows_its_own_traceback(numbers, code, cli):
+    numbers(range(1))
+    err = cli("register", "t", code("x = 1\ny = x / 0\n"), status=1).err
+    assert "line 2" in err and "ZeroDivisionError" in err and "omnitable/" not in err
+
+
+def test_a_credential_from_the_environment_is_not_stored(ws, numbers, code, monkeypatch):
+    monkeypatch.setenv("SERVICE_API_KEY", "hunter2-hunter2")
+    table = numbers(range(1))
+    path = code("""
+        import os, omnitable as ot
+        KEY = os.environ["SERVICE_API_KEY"]
+        HEADERS = {"Authorization": f"Bearer {KEY}"}
+
+        @ot.feature
+        def f(n: int) -> int:
+            return len(KEY) + len(HEADERS["Authorization"])
+    """)
+    table.register(path)
+    assert "hunter2" not in "".join(sqlite3.connect(ws.path + "/catalog.db").iterdump())
+    monkeypatch.setenv("SERVICE_API_KEY", "rotated-key-2")
+    assert table.register(path).changed == []
+    table.backfill()
+    assert column(ws, "SELECT f FROM t") == [13 + 20]
+
+
+def test_a_declared_file_that_the_code_finds_by_itself_has_to_be_unchanged(numbers, code):
+    table, words = numbers(range(1)), code("a b", "words.txt")
+    path = code("""
+        import os, omnitable as ot
+
+        @ot.feature(files=["words.txt"])
+        def f(n: int) -> int:
+            return len(open(f"{os.path.dirname(__file__)}/words.txt").read())
+    """)
+    table.register(path)
+    words.write_text("edited")
+    with pytest.raises(ot.OmniTableError, match="changed since it was registered"):
+        table.backfill()
+
+
+def test_a_declared_folder_travels_with_the_feature(ws, numbers, code):
+    table = numbers(range(1))
+    code("7", "model/inner/weights.txt")
+    path = code("""
+        from pathlib import Path
+        import omnitable as ot
+        MODEL = Path(__file__).parent / "model"
+
+        @ot.feature(files=[MODEL])
+        def f(n: int) -> int:
+            return int((MODEL / "inner" / "weights.txt").read_text())
+    """)
+    table.register(path)
+    shutil.rmtree(path.parent)
+    table.backfill()
+    assert column(ws, "SELECT f FROM t") == [7]
+
+
+SCRIPT = """
+from dataclasses import dataclass
+import omnitable as ot
+
+@dataclass
+class Both:
+    plus: int
+    minus: int
+
+STEP = 2
+
+@ot.feature
+def both(n: int) -> Both:
+    return Both(n + STEP, n - STEP)
+
+table = ot.connect(WORKSPACE).table("t")
+table.register(both)
+table.backfill()
+"""
+
+
+@pytest.mark.parametrize("how", ["file", "-c"])
+def test_a_script_needs_no_main_guard(ws, numbers, code, how):
+    numbers(range(2))
+    script = SCRIPT.replace("WORKSPACE", repr(ws.path))
+    subprocess.run([sys.executable, *([code(script)] if how == "file" else ["-c", script])], check=True)
+    assert column(ws, "SELECT plus FROM t") == [2, 3]
+
+
+def test_a_notebook(ws, numbers):
+    numbers(range(2))
+    cells = SCRIPT.replace("WORKSPACE", repr(ws.path)).split("\n\n")
+    cells += ["STEP = 3", cells[-1]]
+    program = f"from IPython import InteractiveShell\nshell = InteractiveShell.instance()\nfor cell in {cells!r}:\n"
+    program += "    shell.run_cell(cell).raise_error()"
+    subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"IPYTHONDIR": ws.path + "-ipython"})
+    assert ws.sql('SELECT "plus@1", plus FROM t').to_pylist() == [{"plus@1": 2, "plus": 3}, {"plus@1": 3, "plus": 4}]
