@@ -4,8 +4,6 @@ import faulthandler
 import os
 import signal
 import sys
-import threading
-import time
 import traceback
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -13,8 +11,6 @@ from typing import Any
 
 from omnitable.engines.marker import Marker
 from omnitable.model.errors import OmniTableError, public
-
-_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -29,8 +25,7 @@ class Link:
 
 
 def main() -> None:
-    channel, marker, crash_log, parent = map(int, sys.argv[1:])
-    _die_with(parent)
+    channel, marker, crash_log = map(int, sys.argv[1:])
     for descriptor in (channel, marker, crash_log):
         os.set_inheritable(descriptor, False)
     faulthandler.enable(crash_log, all_threads=False)
@@ -50,21 +45,3 @@ def main() -> None:
         link.marker.leave()
         link.connection.send(reply)
         del function, argument, reply
-
-
-def _die_with(parent: int) -> None:
-    if sys.platform == "linux":
-        import ctypes
-
-        # The kernel does it, so it works even while native code holds the interpreter's lock.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-        return
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -1,5 +1,6 @@
 """The local engine: a supervised worker process on every core."""
 
+import atexit
 import os
 import threading
 from collections.abc import Callable
@@ -75,6 +76,11 @@ def _take_spare(env: dict[str, str]) -> Worker | None:
                 return worker
             worker.close()
     return None
+
+
+@atexit.register
+def _close_spares() -> None:
+    _take_spare({})
 
 
 def _keep_spare(worker: Worker) -> None:

@@ -9,9 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
@@ -58,10 +56,14 @@ def environment(threads: int) -> dict[str, str]:
     return defaults | dict(os.environ) | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
 
 
-@cache
-def _parent_thread(pid: int) -> ThreadPoolExecutor:
-    """Linux ends a worker when the thread that started it ends, so one lasting thread starts them all."""
-    return ThreadPoolExecutor(1, thread_name_prefix="omnitable-parent")
+def _guard(worker: int) -> subprocess.Popen[bytes]:
+    """Kills a worker and all that it started when our end of a pipe closes, as it does however this process ends.
+
+    A thread in the worker could not: native code may hold the interpreter's lock for ever.
+    """
+    command = ["/bin/sh", "-c", f"read _; kill -s KILL -- -{worker}"]
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
 
 
 class Worker:
@@ -87,19 +89,15 @@ class Worker:
             self._marker = Marker(shared.fileno())
             passed = [theirs.fileno(), shared.fileno(), self._crash_log.fileno()]
             program = "from omnitable.engines.child import main; main()"
-            self._child = (
-                _parent_thread(os.getpid())
-                .submit(
-                    subprocess.Popen,
-                    [sys.executable, "-P", "-c", program, *map(str, passed), str(os.getpid())],
-                    env=self.env,
-                    pass_fds=passed,
-                    stdin=subprocess.DEVNULL,
-                    stdout=2,  # What features print must not mix with results.
-                    start_new_session=True,  # Ctrl-C is the coordinator's to handle.
-                )
-                .result()
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-c", program, *map(str, passed)],
+                env=self.env,
+                pass_fds=passed,
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # What features print must not mix with results.
+                start_new_session=True,  # Ctrl-C is the coordinator's to handle.
             )
+        self._guard = _guard(self._child.pid)
         self._connection = Connection(ours.detach())
         self._process = psutil.Process(self._child.pid)
         self.settled_memory = 0
@@ -168,6 +166,8 @@ class Worker:
     def close(self) -> None:
         if self._child is not None:
             self._kill()
+            self._guard.kill()
+            self._guard.communicate()
             self._connection.close()
             self._crash_log.close()
             self._child = None
