@@ -143,7 +143,7 @@ class Code:
             if self.spec.form == "row":
                 columns = inputs.python(places)
                 link.marker.enter(phase, site, start, stop)
-                results, failures = _call_rows(self._function, columns, positions.tolist(), link.marker.slots)
+                results, failures = call_rows(self._function, columns, positions.tolist(), link.marker.slots)
                 link.marker.leave()
                 return Unit(positions, self._convert(results, positions, failures), failures)
             arrays = inputs.arrow(places)
@@ -168,7 +168,7 @@ class Code:
         return [pa.concat_arrays(pair) for pair in zip(left, right, strict=True)]
 
 
-def _call_rows(
+def call_rows(
     function: Callable[..., Any], columns: list[list[Any]], positions: list[int], slots: memoryview
 ) -> tuple[list[Any], dict[int, Failure]]:
     """The hot loop. Its only supervision is the store into shared memory that `for slots[ROW]` makes."""
