@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 from omnitable.model.errors import OmniTableError
 
 if TYPE_CHECKING:
+    from omnitable.demos.run import demo
     from omnitable.features.declare import Feature, feature, sql_feature
+    from omnitable.recipes import recipe
     from omnitable.table import Table
     from omnitable.workspace import Workspace, connect
 
 __version__ = "0.1.0"
-__all__ = ["Feature", "OmniTableError", "Table", "Workspace", "connect", "feature", "sql_feature"]
+__all__ = ["Feature", "OmniTableError", "Table", "Workspace", "connect", "demo", "feature", "recipe", "sql_feature"]
 
 # Loaded on first use, so that `omnitable --help` and worker processes import only what they need.
 _HOMES = {
@@ -21,6 +23,8 @@ _HOMES = {
     "Table": "table",
     "Workspace": "workspace",
     "connect": "workspace",
+    "demo": "demos.run",
+    "recipe": "recipes",
 }
 
 

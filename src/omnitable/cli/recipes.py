@@ -1,8 +1,18 @@
-"""Commands around the built-in recipes."""
+"""Commands around the built-in recipes, and the demo that runs one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import click
 
-from omnitable.cli.common import json_option, pairs, say, say_json
+from omnitable.cli.common import json_option, note, pairs, say, say_json, say_table, workers_option
+from omnitable.model import names
+from omnitable.model.display import Count
+from omnitable.model.units import counted
+
+if TYPE_CHECKING:
+    from omnitable.demos.run import DemoReport
 
 
 @click.command()
@@ -20,4 +30,53 @@ def recipe(name: str, settings: dict[str, str], as_json: bool) -> None:
         say(source.rstrip())
 
 
-COMMANDS = [recipe]
+@click.command()
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+@workers_option
+@json_option
+@click.pass_obj
+def demo(workspace: str | None, sources: tuple[str, ...], workers: int | None, as_json: bool) -> None:
+    """Ingest, curate and export web text, or a generated sample, in ./omnitable-demo unless -w is given."""
+    from omnitable.demos import run
+
+    if not as_json:
+        note("Curating with the web recipe, whose rules are for English. The very first run also compiles them.")
+    report = run.demo(*sources, workspace=workspace, workers=workers)
+    note(*report.notes)
+    if as_json:
+        say_json(report)
+    else:
+        _say_funnel(report)
+        _say_next_steps(report)
+
+
+def _say_funnel(report: DemoReport) -> None:
+    left = report.rows_in
+    rows: list[tuple[str, int, int]] = [("rows in", Count(0), Count(left))]
+    for reason, dropped in report.dropped.items():
+        left -= dropped
+        rows.append((f"  {reason}", Count(dropped), Count(left)))
+    say_table(["step", "dropped", "left"], [*rows, ("rows out", Count(report.rows_in - left), Count(report.rows_out))])
+    say(f"\nExported {counted(report.rows_out, 'row')} to {report.export}")
+
+
+def _say_next_steps(report: DemoReport) -> None:
+    table, column = report.table, report.text_column
+    text = "text" if column == "text" else names.quote(column)
+    settings = [] if column == "text" else ["--set", f"text={column}"]
+    steps = {
+        "Read what was dropped": [["sql", f"SELECT drop_reason, {text} FROM {table} WHERE NOT keep LIMIT 10"]],
+        "Move a threshold. Only the verdicts are computed again": [
+            ["register", table, "--recipe", "web", *settings, "--set", "min_words=20"],
+            ["backfill", table],
+        ],
+        "Print the recipe, as a file to edit and register": [["recipe", "web", *settings]],
+    }
+    say("\nWhat to try next:")
+    for title, commands in steps.items():
+        say(f"\n  # {title}")
+        for words in commands:
+            say(f"  {names.command(report.workspace, *words)}")
+
+
+COMMANDS = [demo, recipe]
