@@ -51,4 +51,4 @@ def scratch(size: int, dtype: DTypeLike) -> Array:
 
 def ratio(part: Array, whole: Array) -> Array:
     """0 where there is nothing to measure."""
-    return cast(Array, np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0))
+    return np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
