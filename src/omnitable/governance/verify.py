@@ -18,9 +18,9 @@ from omnitable.model.state import TableState
 from omnitable.model.types import ID_BYTES
 from omnitable.model.units import MB, counted
 from omnitable.storage import id_index
+from omnitable.storage.footer import footers
 from omnitable.storage.scan import map_ahead, read_stored
 from omnitable.storage.store import Store, stream_checksum
-from omnitable.storage.tile_reader import read_footer
 
 
 @dataclass
@@ -113,8 +113,7 @@ def _check_cells(state: TableState) -> Iterator[str]:
 
 def _check_tiles(store: Store, state: TableState) -> Iterator[str]:
     for tile in state.tile_map.tiles:
-        with store.reading(tile.file.path):
-            footer = read_footer(store, tile.file, tile.footer_checksum)
+        footer = footers.read(store, tile)
         if (footer.group_starts[-1], len(footer.leaf_starts) - 1) != (tile.stop - tile.start, len(tile.columns)):
             yield f"{store.locate(tile.file.path)} has other rows or columns than the catalog says"
     current = list(state.features.values())

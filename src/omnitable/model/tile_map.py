@@ -27,34 +27,60 @@ class TileMap:
         self._by_columns: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for order, tile in enumerate(tiles):
             self._by_columns[tile.columns].append(order)
-        self._groups: dict[int, list[tuple[int, ...]]] = defaultdict(list)
-        for columns in self._by_columns:
+        layouts: dict[int, list[int]] = defaultdict(list)
+        for number, columns in enumerate(self._by_columns):
             for column in columns:
-                self._groups[column].append(columns)
-        self._extents: dict[tuple[tuple[int, ...], ...], list[Extent]] = {}
+                layouts[column].append(number)
+        self._orders = list(self._by_columns.values())
+        #: By column, the kinds of tile that hold it. Columns with the same kinds have the same extents.
+        self._kinds = {column: tuple(numbers) for column, numbers in layouts.items()}
+        self._extents: dict[tuple[int, ...], list[Extent]] = {}
+        self._row_bytes: dict[tuple[int, ...], float] = {}
 
     def extents(self, column: int, start: int = 0, stop: int = 1 << 62) -> list[Extent]:
         """The column's extents that overlap the rows `start` to `stop`, in row order."""
-        groups = tuple(self._groups.get(column, ()))
-        if (extents := self._extents.get(groups)) is None:
+        return self._overlapping(self._kinds.get(column, ()), start, stop)
+
+    def _overlapping(self, kinds: tuple[int, ...], start: int = 0, stop: int = 1 << 62) -> list[Extent]:
+        if (extents := self._extents.get(kinds)) is None:
             extents = []
-            for order in sorted(order for group in groups for order in self._by_columns[group]):
+            for order in sorted(order for kind in kinds for order in self._orders[kind]):
                 _lay_over(extents, self.tiles[order])
-            self._extents[groups] = extents
+            self._extents[kinds] = extents
         return extents[bisect_right(extents, start, key=_STOP) : bisect_left(extents, stop, key=_START)]
 
+    def _alike(self, columns: Iterable[int]) -> dict[tuple[int, ...], list[int]]:
+        alike = defaultdict(list)
+        for column in columns:
+            alike[self._kinds.get(column, ())].append(column)
+        return alike
+
     def within(self, columns: Iterable[int], start: int, stop: int) -> dict[int, list[Extent]]:
-        return {column: self.extents(column, start, stop) for column in columns}
+        found = {}
+        for kinds, alike in self._alike(columns).items():
+            found.update(dict.fromkeys(alike, self._overlapping(kinds, start, stop)))
+        return found
+
+    def holding(self, row: int, columns: Iterable[int]) -> Iterator[tuple[Tile, list[int]]]:
+        """The tiles with one row's cells, each with the ascending places of the columns that it serves."""
+        for kinds, alike in self._alike(columns).items():
+            for extent in self._overlapping(kinds, row, row + 1):
+                wanted = set(alike)
+                yield extent.tile, [at for at, column in enumerate(extent.tile.columns) if column in wanted]
+
+    def row_bytes(self, column: int) -> float:
+        """An estimate of a cell's size in memory, in the tile where the column is widest."""
+        kinds = self._kinds.get(column, ())
+        if kinds not in self._row_bytes:
+            self._row_bytes[kinds] = max((_cell_bytes(extent.tile) for extent in self._overlapping(kinds)), default=0)
+        return self._row_bytes[kinds]
 
     def raw_bytes(self, columns: Iterable[int], start: int, stop: int) -> float:
         """An estimate of the memory that these cells take."""
         return sum(
-            extent.tile.raw_bytes
-            / len(extent.tile.columns)
-            * (min(stop, extent.stop) - max(start, extent.start))
-            / (extent.tile.stop - extent.tile.start)
-            for column in columns
-            for extent in self.extents(column, start, stop)
+            _cell_bytes(extent.tile) * len(alike) * (min(stop, extent.stop) - max(start, extent.start))
+            for kinds, alike in self._alike(columns).items()
+            for extent in self._overlapping(kinds, start, stop)
         )
 
     def cut(self, columns: Sequence[int], start: int, stop: int, budget: int) -> int:
@@ -87,6 +113,10 @@ class TileMap:
                 stop = max(ends)
             yield rest & span(start, stop)
             rest.remove_range(start, stop)
+
+
+def _cell_bytes(tile: Tile) -> float:
+    return tile.raw_bytes / len(tile.columns) / max(1, tile.stop - tile.start)
 
 
 def _lay_over(extents: list[Extent], tile: Tile) -> None:

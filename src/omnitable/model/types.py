@@ -1,11 +1,14 @@
 """Arrow types as the catalog stores them, and the widenings that a read applies to older tiles."""
 
 import base64
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from omnitable.model.rows import Indices, Mask
 
@@ -90,6 +93,38 @@ def widen(values: pa.Array, kind: pa.DataType) -> pa.Array:
     return values.cast(kind)
 
 
+# `pa.array` and `pa.table` import pandas wherever it is installed, which takes longer than most queries. The paths
+# that read build their arrays with these instead.
+
+
+def from_numpy(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
+    """Numbers or booleans, with NULL where `valid` is false."""
+
+    def bits(mask: Mask) -> pa.Buffer:
+        return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+    data = bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [None if valid is None else bits(valid), data]
+    )
+
+
+def from_texts(texts: Iterable[str]) -> pa.Array:
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
+    offsets = offsets_of(list(map(len, encoded))).buffers()[1]
+    return pa.StringArray.from_buffers(len(encoded), offsets, pa.py_buffer(b"".join(encoded)))
+
+
+def from_columns(columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def to_numbers(values: pa.Array | pa.ChunkedArray) -> Indices:
+    """An int64 array without nulls, as NumPy's."""
+    values = whole(values)
+    return np.frombuffer(values.buffers()[1] or b"", np.int64)[values.offset : values.offset + len(values)]
+
+
 def list_offsets(lists: pa.Array) -> pa.Array:
     """Offsets into `lists.flatten()`."""
     return offsets_of(lists.value_lengths().fill_null(0).to_numpy())
@@ -98,7 +133,7 @@ def list_offsets(lists: pa.Array) -> pa.Array:
 def offsets_of(lengths: Indices | list[int]) -> pa.Array:
     offsets = np.zeros(len(lengths) + 1, dtype=np.int32)
     np.cumsum(lengths, out=offsets[1:])
-    return pa.array(offsets)
+    return from_numpy(offsets)
 
 
 def whole(values: pa.Array) -> pa.Array:
@@ -116,16 +151,21 @@ def scatter(values: pa.Array, places: Indices, length: int) -> pa.Array:
         return values
     sources = np.full(length, -1, dtype=np.int64)
     sources[places] = np.arange(len(places))
-    return values.take(pa.array(sources, mask=sources < 0))
+    return values.take(from_numpy(sources, sources >= 0))
 
 
 def blank_outside(values: pa.Array, keep: Mask) -> pa.Array:
-    return values if keep.all() else values.take(pa.array(np.arange(len(keep)), mask=~keep))
+    return values if keep.all() else values.take(from_numpy(np.arange(len(keep)), keep))
 
 
 def to_mask(flags: pa.Array) -> Mask:
     """Booleans as NumPy's, with NULL as false."""
-    mask: Mask = whole(flags).fill_null(False).to_numpy(zero_copy_only=False)
+    flags = whole(flags)
+    mask = np.full(len(flags), flags.null_count < len(flags))
+    for buffer in flags.buffers():  # Validity, then values.
+        if buffer is not None:
+            bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=flags.offset + len(flags), bitorder="little")
+            mask &= bits[flags.offset :].view(bool)
     return mask
 
 

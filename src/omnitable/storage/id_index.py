@@ -56,9 +56,7 @@ def write_run(store: Store, folder: str, entries: Entries) -> IndexRun:
 
 def load_run(store: Store, file: StoredFile) -> Entries:
     with store.reading(file.path):
-        data = store.map(file.path)
-        if len(data) != file.size:
-            raise ValueError(f"it has {len(data):,} bytes instead of {file.size:,}")
+        data = store.map(file)
     return np.frombuffer(data, dtype="<u8").reshape(3, -1)
 
 
@@ -87,7 +85,7 @@ def find(store: Store, runs: Iterable[IndexRun], needles: Entries) -> tuple[Indi
             continue
         entries = (_open_run if len(keys) < 64 else load_run)(store, run.file)
         left = entries[0].searchsorted(keys)
-        hits = np.flatnonzero(entries[0, left] == keys)
+        hits = np.flatnonzero(entries[0].take(left, mode="clip") == keys)
         counts = entries[0].searchsorted(keys[hits], side="right") - left[hits]
         needle = np.repeat(hits + first, counts)
         places = np.repeat(left[hits] - (np.cumsum(counts) - counts), counts) + np.arange(len(needle))
@@ -103,15 +101,20 @@ def find_prefix(store: Store, runs: Iterable[IndexRun], prefix: str, most: int =
     found = []
     for run in runs:
         if run.low <= high and low <= run.high:
-            for upper, lower, row in _between(_open_run(store, run.file), run.base, low, high, most).T.tolist():
+            entries = _open_run(store, run.file)
+            first = int(entries[0].searchsorted(np.uint64(low)))
+            for at in range(first, min(first + most, entries.shape[1])):
+                upper, lower, row = entries[:, at].tolist()
+                if upper > high:
+                    break
                 if (text := f"{upper:016x}{lower:016x}").startswith(prefix):
-                    found.append((text, row))
+                    found.append((text, row + run.base))
     return found
 
 
-def _between(entries: Entries, base: int, low: int, high: int, most: int | None = None) -> Entries:
+def _between(entries: Entries, base: int, low: int, high: int) -> Entries:
     keys = entries[0]
     part = entries[:, keys.searchsorted(np.uint64(low)) : keys.searchsorted(np.uint64(high), side="right")]
-    part = part[:, :most].copy()
+    part = part.copy()
     part[2] += np.uint64(base)
     return part

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,9 @@ from omnitable.model.machine import cores
 from omnitable.model.rows import Indices
 from omnitable.model.state import TableState
 from omnitable.model.tile_map import Extent
-from omnitable.model.types import ID_BYTES, hex_ids, widen
+from omnitable.model.types import ID_BYTES, from_numpy, from_texts, hex_ids, to_numbers, widen
 from omnitable.storage.store import Store
-from omnitable.storage.tile_reader import read_tile
+from omnitable.storage.tile_reader import read_tile, read_tile_row
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -51,9 +51,11 @@ class Rectangle:
             elif column.name in self.runs:
                 runs = self.runs[column.name]
                 found = np.searchsorted([stop for _, stop, _ in runs], rows, side="right")
-                derived = pa.array([value for _, _, value in runs], column.type).take(found)
                 if column.name == names.SOURCE_POSITION:
-                    derived = pa.array(derived.to_numpy() + values[column.id].to_numpy())
+                    bases = np.array([base for _, _, base in runs], dtype=np.int64)
+                    derived = from_numpy(bases[found] + to_numbers(values[column.id]))
+                else:
+                    derived = from_texts(str(text) for _, _, text in runs).take(from_numpy(found))
                 values[column.id] = pa.chunked_array([derived])
         return values
 
@@ -88,6 +90,19 @@ def read_stored(
         if filled[column] < len(rows):
             chunks[column].append(pa.nulls(len(rows) - filled[column], kind))
     return {column: pa.chunked_array(chunks[column], kind) for column, kind in types.items()}
+
+
+def read_row(store: Store, state: TableState, columns: Mapping[int, Column], row: int) -> dict[int, Any]:
+    """The stored cells of one row as Python values, by column id. Cells that no tile holds are absent."""
+    values = {}
+    for tile, places in state.tile_map.holding(row, columns):
+        for at, cell in zip(places, read_tile_row(store, tile, places, row).columns, strict=True):
+            column = columns[tile.columns[at]]
+            if column.name == names.ID:
+                values[column.id] = cell[0].as_py().hex()
+            else:
+                values[column.id] = widen(cell, column.type)[0].as_py(maps_as_pydicts="lossy")
+    return values
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Iterator[R]:

@@ -66,10 +66,13 @@ class Store:
     def open(self, path: str) -> pa.NativeFile:
         return pa.OSFile(self.locate(path))
 
-    def map(self, path: str) -> pa.Buffer:
-        """The file's bytes, fetched as they are touched."""
-        with pa.memory_map(self.locate(path)) as file:
-            return file.read_buffer()
+    def map(self, file: StoredFile) -> pa.Buffer:
+        """The file's bytes, fetched as they are touched. Only their number is checked."""
+        with pa.memory_map(self.locate(file.path)) as mapped:
+            data = mapped.read_buffer()
+        if len(data) != file.size:
+            raise ValueError(f"it has {len(data):,} bytes instead of {file.size:,}")
+        return data
 
     def read(self, file: StoredFile) -> pa.Buffer:
         """A whole file, checked."""

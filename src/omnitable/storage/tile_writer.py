@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from omnitable.model import names
 from omnitable.model.entries import StoredFile, Tile
 from omnitable.model.units import KB
-from omnitable.storage.store import Store, checksum
+from omnitable.storage.footer import add_chunk_table
+from omnitable.storage.store import Store
 
 #: A column is wide from this many bytes a row.
 WIDE_BYTES = 200
-#: Wide columns get small row groups, so that a few rows can be read without their neighbours.
-WIDE_GROUP_BYTES = 256 * KB
-NARROW_GROUP_ROWS = 32_768
+#: A row group is the least that can be read. At these sizes a row takes microseconds, and scans lose little.
+WIDE_GROUP_BYTES = 64 * KB
+NARROW_GROUP_ROWS = 2048
 NARROW_TILE_COLUMNS = 128
 #: Below this, a file of its own costs a column more than it saves.
 SMALL_COLUMN_BYTES = 64 * KB
@@ -36,11 +36,12 @@ def write_tiles(store: Store, table: pa.Table, columns: Sequence[int], start: in
     ]
     tiles = []
     for members, group_rows, wide in groups:
-        data = _encode(table.select(members), group_rows, wide)
+        part = table.select(members)
+        data, footer_checksum = add_chunk_table(_encode(part, group_rows, wide), part)
         tiles.append(
             Tile(
                 store.add("tiles", ".parquet", data),
-                checksum(data[len(data) - footer_length(data[-8:].to_pybytes()) :]),
+                footer_checksum,
                 start,
                 start + len(table),
                 tuple(columns[at] for at in members),
@@ -52,30 +53,29 @@ def write_tiles(store: Store, table: pa.Table, columns: Sequence[int], start: in
 
 def write_records(store: Store, folder: str, table: pa.Table) -> StoredFile:
     """Store a small side table, such as errors or rejects, that is always read whole."""
-    return store.add(folder, ".parquet", _encode(table, NARROW_GROUP_ROWS, wide=True))
-
-
-def footer_length(last_eight: bytes) -> int:
-    return int.from_bytes(last_eight[:4], "little") + 8
+    return store.add(folder, ".parquet", _encode(table, max(1, len(table)), wide=True))
 
 
 def _encode(table: pa.Table, group_rows: int, wide: bool) -> pa.Buffer:
-    narrow = [] if wide else table.schema
+    narrow = [] if wide else [field for field in table.schema if not field.type.num_fields]
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
         sink,
         row_group_size=group_rows,
-        compression="zstd",
-        compression_level=1,
+        # On numbers, zstd saves a sixth more than LZ4 and takes twice as long to read.
+        compression="zstd" if wide else "lz4",
+        compression_level=1 if wide else None,
         use_dictionary=[field.name for field in narrow if field.type == pa.string() and _repeats(table[field.name])],
-        column_encoding={f.name: "DELTA_BINARY_PACKED" for f in narrow if f.name == names.SOURCE_POSITION},
-        write_statistics=[field.name for field in narrow if pa.types.is_primitive(field.type)],
-        write_page_checksum=True,
+        column_encoding={field.name: "DELTA_BINARY_PACKED" for field in narrow if pa.types.is_integer(field.type)},
+        write_statistics=[
+            field.name for field in narrow if pa.types.is_primitive(field.type) or field.type == pa.string()
+        ],
+        write_page_index=False,
     )
     return sink.getvalue()
 
 
 def _repeats(values: pa.ChunkedArray) -> bool:
-    sample = values.slice(0, 256)
-    return len(sample.unique()) * 2 <= len(sample)
+    sample = values.slice(0, 256).to_pylist()
+    return len(set(sample)) * 2 <= len(sample)

@@ -1,0 +1,58 @@
+"""What the tiles' footers tell without a page being read."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from omnitable.model.rows import RowSet
+from omnitable.model.tile_map import TileMap
+from omnitable.storage.footer import footers
+from omnitable.storage.store import Store
+
+
+class Range(NamedTuple):
+    """The values of a column that can meet a condition, as sort keys with both ends included."""
+
+    column: int
+    low: float = -math.inf
+    high: float = math.inf
+    #: If set, only NULL can meet it.
+    null: bool = False
+
+
+def prune(store: Store, tiles: TileMap, rows: RowSet, ranges: Iterable[Range]) -> RowSet:
+    """`rows` without the row groups whose statistics lie outside one of the ranges."""
+    rows = rows.copy()
+    for wanted in ranges:
+        for start, stop, tile in tiles.extents(wanted.column, rows.min(), rows.max() + 1) if rows else ():
+            if not rows.range_cardinality(start, stop):
+                continue
+            footer = footers.read(store, tile)
+            chunks = footer.chunks[tile.columns.index(wanted.column)]
+            if wanted.null:
+                outside = chunks["nulls"] == 0
+            else:
+                outside = (chunks["high"] < wanted.low) | (chunks["low"] > wanted.high)
+                outside |= chunks["nulls"] == chunks["rows"]
+            if outside.any():
+                edges = np.flatnonzero(np.diff(outside, prepend=False, append=False))
+                runs = (footer.group_starts[edges] + tile.start).clip(start, stop).reshape(-1, 2)
+                for first, last in runs.tolist():
+                    rows.remove_range(first, last)
+    return rows
+
+
+def bytes_to_read(store: Store, tiles: TileMap, rows: RowSet, column: int) -> dict[str, int]:
+    """By path, the bytes of each tile that reading these cells takes."""
+    sizes: dict[str, int] = {}
+    for start, stop, tile in tiles.extents(column):
+        if held := rows.range_cardinality(start, stop):
+            footer = footers.read(store, tile)
+            chunks = footer.chunks[tile.columns.index(column)]
+            if held < tile.stop - tile.start:
+                edges = (footer.group_starts + tile.start).clip(start, stop).tolist()
+                chunks = chunks[np.array(list(map(rows.range_cardinality, edges, edges[1:]))) > 0]
+            sizes[tile.file.path] = sizes.get(tile.file.path, 0) + int((chunks["stop"] - chunks["start"]).sum())
+    return sizes
