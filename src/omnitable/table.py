@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from omnitable.governance.status import FeatureStatus, TableStatus
     from omnitable.ingest.report import IngestReport
     from omnitable.query.lookup import Row
+    from omnitable.query.profile_report import Profile
+    from omnitable.query.readiness import Missing
     from omnitable.workflows.attach import AttachReport
     from omnitable.workflows.preview import PreviewReport
 
@@ -237,9 +239,31 @@ class Table:
 
     @public
     def get_many(self, ids: Iterable[str]) -> list[Row]:
+        """Whole rows, in the order of `ids`."""
         from omnitable.query.lookup import get_rows
 
         return get_rows(self._store, self._state(), _names(ids))
+
+    @public
+    def get_arrow(self, ids: Names) -> list[pa.Table]:
+        """The same rows with their exact types, each as an Arrow table without the columns that are not ready."""
+        from omnitable.query.lookup import get_arrow
+
+        return get_arrow(self._store, self._state(), _names(ids))
+
+    @public
+    def profile(
+        self,
+        *columns: Names,
+        batch: Names = (),
+        by_batch: bool = False,
+        at: int | str | None = None,
+        missing: Missing = "error",
+    ) -> Profile:
+        """Nulls, quantiles, top values and a histogram of these columns, or of all that are ready."""
+        from omnitable.query.profile import profile
+
+        return profile(self._catalog, self._store, self.name, _names(*columns), _names(batch), by_batch, at, missing)
 
     @public
     def errors(self, feature: str | None = None) -> pa.Table:

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from omnitable.export.dataset import ExportReport
     from omnitable.governance.status import TableStatus
     from omnitable.governance.verify import VerifyReport
+    from omnitable.query.explain import Explanation
     from omnitable.query.readiness import Missing
     from omnitable.query.result import Result
-    from omnitable.query.run import Query
+    from omnitable.query.run import Query, SystemTables
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
@@ -68,7 +69,7 @@ class Workspace:
     @public
     def explain(
         self, query: str, parameters: Parameters = None, *, at: int | str | None = None, missing: Missing = "error"
-    ) -> list[dict[str, Any]]:
+    ) -> Explanation:
         """What each of a query's scans would read."""
         return self._query(query, parameters, at, missing).explain()
 
@@ -139,9 +140,13 @@ class Workspace:
     def _query(
         self, text: str, parameters: Parameters, at: int | str | None, missing: Missing, exporting: bool = False
     ) -> Query:
-        from omnitable.governance.system_tables import system_tables
-        from omnitable.query.run import Query, numbered
-        from omnitable.query.table_scan import Context
+        from omnitable.query.context import Context, numbered
+        from omnitable.query.run import Query
 
         context = Context(self._store, missing, exporting, numbered(parameters))
-        return Query(self._catalog, text, context, at, system_tables(self._catalog, self._store))
+        return Query(self._catalog, text, context, at, self._system_tables)
+
+    def _system_tables(self) -> SystemTables:
+        from omnitable.governance.system_tables import system_tables
+
+        return system_tables(self._catalog, self._store)

@@ -2,9 +2,10 @@
 
 import fcntl
 import os
+import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -27,6 +28,8 @@ class Catalog:
         self.path = os.path.join(root, FILE_NAME)
         #: The newest state read of each table, which stays right until that table's next commit.
         self.states: dict[int, TableState] = {}
+        #: The last snapshot whose tables were listed, and those tables.
+        self.directory: tuple[int, dict[str, Any]] = (-1, {})
         self._engine: sa.Engine | None = None
         self._opening = threading.Lock()
 
@@ -48,6 +51,16 @@ class Catalog:
         with self._errors(), _locked(self._open()) as connection:
             yield connection
 
+    def newest_snapshot(self) -> int:
+        """Asked through the bare driver, since every lookup does it and SQLAlchemy would cost more than the rest."""
+        query = "SELECT coalesce(max(id), 0) FROM snapshots"
+        if (engine := self._engine) is not None:
+            with suppress(sqlite3.Error), closing(engine.raw_connection()) as bare, closing(bare.cursor()) as cursor:
+                cursor.execute(query)
+                return int(cursor.fetchall()[0][0])
+        with self.read() as connection:  # Opens the catalog, or words its failure.
+            return int(connection.exec_driver_sql(query).scalar_one())
+
     def integrity_problems(self) -> list[str]:
         with self.read() as connection:
             return [line for line in connection.exec_driver_sql("PRAGMA integrity_check").scalars() if line != "ok"]
@@ -57,6 +70,7 @@ class Catalog:
             self._engine.dispose()
         self._engine = None
         self.states.clear()
+        self.directory = (-1, {})
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

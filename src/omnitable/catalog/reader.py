@@ -42,14 +42,14 @@ def latest_snapshot(connection: sa.Connection) -> int:
 
 def resolve_snapshot(catalog: Catalog, at: int | str | None = None) -> int:
     """A snapshot's number, from a number or a tag. None is the newest."""
+    latest = catalog.newest_snapshot()
+    if at is None:
+        return latest
+    if str(at).removeprefix("-").isdecimal():
+        if not 1 <= int(at) <= latest:
+            raise NotFoundError(f"There is no snapshot {at}: they run from 1 to {latest}. See `omnitable history`.")
+        return int(at)
     with catalog.read() as connection:
-        latest = latest_snapshot(connection)
-        if at is None:
-            return latest
-        if str(at).lstrip("-").isdecimal():
-            if not 1 <= int(at) <= latest:
-                raise NotFoundError(f"There is no snapshot {at}: they run from 1 to {latest}. See `omnitable history`.")
-            return int(at)
         tags: dict[str, int] = {tag.name: tag.snapshot for tag in connection.execute(sa.select(schema.tags))}
     if at not in tags:
         raise not_found("The workspace has no tag", str(at), tags)
@@ -57,8 +57,7 @@ def resolve_snapshot(catalog: Catalog, at: int | str | None = None) -> int:
 
 
 def table_names(catalog: Catalog, snapshot: int | None = None) -> list[str]:
-    with catalog.read() as connection:
-        return [table.name for table in _tables(connection, snapshot or latest_snapshot(connection))]
+    return [table.name for table in _directory(catalog, snapshot).values()]
 
 
 def load_table(catalog: Catalog, name: str, snapshot: int | None = None) -> TableState:
@@ -68,20 +67,26 @@ def load_table(catalog: Catalog, name: str, snapshot: int | None = None) -> Tabl
 
 
 def find_table(catalog: Catalog, name: str, snapshot: int | None = None) -> TableState | None:
-    if not catalog.exists():
+    if not catalog.exists() or not (table := _directory(catalog, snapshot).get(names.fold(name))):
         return None
-    with catalog.read() as connection:
-        snapshot = snapshot or latest_snapshot(connection)
-        table = next((t for t in _tables(connection, snapshot) if names.fold(t.name) == names.fold(name)), None)
-        if table is None:
-            return None
-        log = schema.snapshots.c
-        last_change = sa.select(sa.func.max(log.id)).where(log.table_id == table.id, log.id <= snapshot)
-        changed = connection.execute(last_change).scalar_one()
     state = catalog.states.get(table.id)
-    if state is None or state.snapshot != changed:
-        state = catalog.states[table.id] = _Listings(catalog, table.id, changed).state(table.name, table.id_rule)
+    if state is None or state.snapshot != table.changed:
+        state = catalog.states[table.id] = _Listings(catalog, table.id, table.changed).state(table.name, table.id_rule)
     return state
+
+
+def _directory(catalog: Catalog, snapshot: int | None) -> dict[str, Any]:
+    """The tables by folded name, each with the snapshot that last `changed` it. A snapshot's never changes."""
+    snapshot = snapshot or catalog.newest_snapshot()
+    known, directory = catalog.directory
+    if known != snapshot:
+        tables, log = schema.tables, schema.snapshots.c
+        changed = sa.select(sa.func.max(log.id)).where(log.table_id == tables.c.id, log.id <= snapshot)
+        query = sa.select(tables, changed.scalar_subquery().label("changed")).where(in_snapshot(tables, snapshot))
+        with catalog.read() as connection:
+            directory = {names.fold(table.name): table for table in connection.execute(query.order_by(tables.c.id))}
+        catalog.directory = snapshot, directory
+    return directory
 
 
 def load_code(catalog: Catalog, digest: str) -> str:
@@ -94,11 +99,6 @@ def id_lists(connection: sa.Connection, ids: set[int]) -> dict[int, tuple[int, .
     lists = schema.id_lists.c
     query = sa.select(lists.id, lists.members).where(lists.id.between(min(ids, default=0), max(ids, default=0)))
     return {key: tuple(members) for key, members in connection.execute(query)}
-
-
-def _tables(connection: sa.Connection, snapshot: int) -> Sequence[Any]:
-    query = sa.select(schema.tables).where(in_snapshot(schema.tables, snapshot)).order_by(schema.tables.c.id)
-    return connection.execute(query).all()
 
 
 def _optional_file(path: str | None, size: int, checksum: str) -> StoredFile | None:

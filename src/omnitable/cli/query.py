@@ -4,7 +4,18 @@ from typing import Any
 
 import click
 
-from omnitable.cli.common import json_option, label_option, note, say, say_json, say_json_rows, say_table, workspace
+from omnitable.cli.common import (
+    command_line,
+    json_option,
+    label_option,
+    note,
+    pairs,
+    say,
+    say_json,
+    say_json_rows,
+    say_table,
+    workspace,
+)
 from omnitable.model import display
 from omnitable.model.units import counted, listed, show_size
 
@@ -15,29 +26,36 @@ missing_option = click.option(
     default="error",
     help="Where a feature is not ready: fail (the default), skip those batches, or read NULL.",
 )
+parameter_option = click.option(
+    "--param",
+    "parameters",
+    multiple=True,
+    callback=pairs,
+    metavar="NAME=VALUE",
+    help="Text for $NAME in the query. For the first ?, the name is 1.",
+)
 
 
 @click.command()
 @click.argument("query")
+@parameter_option
 @at_option
 @missing_option
-@click.option("--explain", is_flag=True, help="Show what would be read, and read nothing.")
+@click.option("--explain", is_flag=True, help="Show the tiles and bytes that would be read, and read no cell.")
 @click.option("--max-rows", type=click.IntRange(0), default=100, show_default=True, help="Rows to show without --json.")
 @json_option
 def sql(query: str, explain: bool, max_rows: int, as_json: bool, **options: Any) -> None:
     """Run a read-only query, in DuckDB's dialect."""
     if explain:
-        scans = workspace().explain(query, **options)
+        explanation = workspace().explain(query, **options)
+        note(*explanation.notes)
+        _say_report(explanation, as_json)
+        return
+    with workspace().sql(query, **options) as result:
         if as_json:
-            say_json({"scans": scans})
-        elif scans:
-            say_table(list(scans[0]), [list(scan.values()) for scan in scans])
-        return
-    result = workspace().sql(query, **options)
-    if as_json:
-        say_json_rows(result.to_batches())
-        return
-    table, more = result.head(max_rows)
+            say_json_rows(result.to_batches())
+            return
+        table, more = result.head(max_rows)
     say_table(table.column_names, display.rows_of(table))
     if more:
         note(f"Only the first {counted(max_rows, 'row')} are shown. Use --max-rows, or --json for all.")
@@ -48,22 +66,45 @@ def sql(query: str, explain: bool, max_rows: int, as_json: bool, **options: Any)
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @json_option
 def get(table: str, ids: tuple[str, ...], as_json: bool) -> None:
-    """Print a whole row, by its id or an unambiguous start of it."""
-    for row in workspace().table(table).get_many(ids):
-        if as_json:
-            say_json(row)
-        else:
-            for name, value in row.items():
-                say(f"{name}: {'NULL (failed)' if name in row.failed else 'NULL' if value is None else value}")
-        if row.not_ready:
-            note(f"Not computed yet, and left out: {listed(row.not_ready)}.")
-        if row.failed:
-            note(f"NULL because of a failed cell: {listed(row.failed)}.")
+    """Print whole rows, each by its id or an unambiguous start of it."""
+    source = workspace().table(table)
+    rows = source.get_many(ids)
+    if as_json:
+        say_json_rows(source.get_arrow(ids))
+    else:
+        say("\n\n".join(display.record(row, row.failed) for row in rows))
+    if not_ready := list(dict.fromkeys(name for row in rows for name in row.not_ready)):
+        note(f"Left out, since not ready: {listed(not_ready)}. Compute them with: {command_line('backfill', table)}")
+    if failed := list(dict.fromkeys(name for row in rows for name in row.failed)):
+        note(f"NULL because of a failed cell: {listed(failed)}. See why: {command_line('errors', table)}")
+
+
+@click.command()
+@click.argument("table")
+@click.argument("columns", metavar="[COLUMN]...", nargs=-1)
+@click.option("--batch", multiple=True, metavar="NAME", help="Only these batches.")
+@click.option("--by-batch", is_flag=True, help="Describe each batch apart.")
+@at_option
+@missing_option
+@json_option
+def profile(table: str, columns: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Describe columns: nulls, quantiles, top values and a histogram."""
+    report = workspace().table(table).profile(columns, **options)
+    note(*report.notes)
+    _say_report(report, as_json)
+
+
+def _say_report(report: object, as_json: bool) -> None:
+    if as_json:
+        say_json(report)
+    else:
+        say(repr(report))
 
 
 @click.command()
 @click.argument("query")
 @click.argument("directory", metavar="DIR")
+@parameter_option
 @click.option("--format", type=click.Choice(["parquet", "jsonl"]), default="parquet", show_default=True)
 @click.option("--compression", help="zstd (Parquet's default), gzip, snappy, or none (JSONL's default).")
 @click.option("--shard-size", default="64MB", show_default=True, help="Data in each file, before compression.")
@@ -85,4 +126,4 @@ def export(query: str, directory: str, as_json: bool, **options: Any) -> None:
         )
 
 
-COMMANDS = [sql, get, export]
+COMMANDS = [sql, get, profile, export]

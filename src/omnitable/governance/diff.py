@@ -10,8 +10,8 @@ from omnitable.model.entries import Column
 from omnitable.model.errors import NotFoundError
 from omnitable.model.state import TableState
 from omnitable.model.types import describe_type
+from omnitable.query.context import Context
 from omnitable.query.run import Query
-from omnitable.query.table_scan import Context
 from omnitable.storage.store import Store
 
 QUANTILES = {"p1": 0.01, "p25": 0.25, "median": 0.5, "p75": 0.75, "p99": 0.99}

@@ -5,7 +5,7 @@ import importlib
 import re
 import shutil
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from omnitable.model.errors import OmniTableError
@@ -20,13 +20,21 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def rows_of(table: Any) -> list[tuple[Any, ...]]:
-    return list(zip(*(column.to_pylist(maps_as_pydicts="lossy") for column in table.columns), strict=True))
+    return list(zip(*map(_values_of, table.columns), strict=True))
+
+
+def _values_of(column: Any) -> list[Any]:
+    try:
+        return list(column.to_pylist(maps_as_pydicts="lossy"))
+    except (OverflowError, ValueError, TypeError):  # Such as a date after the year 9999, which Python has no value for.
+        ones = (chunk[at : at + 1] for chunk in column.chunks for at in range(len(chunk)))
+        return [None if one.null_count else one.to_string(skip_new_lines=True)[1:-1] for one in ones]
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None = None) -> str:
     """Aligned columns. Long cells are cut to fit `width`, the terminal's by default."""
     width = width or shutil.get_terminal_size((160, 0)).columns
-    cells = [[_cell(value, width) for value in row] for row in [header, *rows]]
+    cells = [[cell(value, width) for value in row] for row in [header, *rows]]
     widths = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
     cap = max(widths, default=0)
     while cap > _LEAST_WIDTH and sum(min(size, cap) + 2 for size in widths) - 2 > width:
@@ -37,9 +45,21 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[Any]], width: int 
     return "\n".join([lines[0], "  ".join("-" * size for size in widths), *lines[1:]])
 
 
+def record(values: Mapping[str, Any], failed: Collection[str] = ()) -> str:
+    """One row in full, a column to a line. Lines of a text are indented, so that none can pass for a column."""
+    width = min(_LEAST_WIDTH, max(map(len, values), default=0))
+    lines = []
+    for name, value in values.items():
+        text = "NULL (failed)" if name in failed else _spelled(value)
+        lines.append(
+            f"{printable(name):{width}}  " + printable(text, keep="\n").replace("\n", "\n" + " " * (width + 2))
+        )
+    return "\n".join(lines)
+
+
 def html_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     def line(tag: str, row: Sequence[Any]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(_cell(value, 300))}</{tag}>" for value in row) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell(value, 300))}</{tag}>" for value in row) + "</tr>"
 
     body = line("th", header) + "".join(line("td", row) for row in rows)
     return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
@@ -64,10 +84,15 @@ def _is_number(value: Any) -> bool:
     return hasattr(value, "as_integer_ratio") and not isinstance(value, bool)
 
 
-def _cell(value: Any, most: int) -> str:
-    if value is None or isinstance(value, bool):
-        return "NULL" if value is None else str(value).lower()
-    text = f"{value:.6g}" if isinstance(value, float) and abs(value) < 1e6 else str(value)
+def _spelled(value: Any) -> str:
+    return "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def cell(value: Any, most: int) -> str:
+    """A value on one line, cut to about `most` characters."""
+    if isinstance(value, bytes | list):
+        value = value[:most]
+    text = f"{value:.6g}" if isinstance(value, float) and abs(value) < 1e5 else _spelled(value)
     return printable(text if len(text) <= most else text[: most - 1] + "…")
 
 

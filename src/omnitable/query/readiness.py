@@ -1,6 +1,6 @@
 """What a query does about cells that are not ready or have failed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -56,33 +56,23 @@ def remember(found: dict[str, RowSet], key: str, rows: RowSet) -> None:
 
 
 def unready(state: TableState, columns: Iterable[Column], rows: RowSet) -> dict[Column, RowSet]:
-    found = ((c, state.missing(version, rows)) for c in columns if (version := state.producer(c)))
-    return {column: missing for column, missing in found if missing}
-
-
-def label(state: TableState, column: Column) -> str:
-    """The name by which a query reaches the column."""
-    current = state.columns.get(names.fold(column.name))
-    if column.version is None or (current and current.id == column.id):
-        return column.name
-    return f"{column.name}@{state.versions[column.version].number}"
+    found = ((column, state.producer(column)) for column in columns)
+    return {c: state.missing(version, rows) for c, version in found if version and not rows <= state.done(version)}
 
 
 def not_ready(
-    workspace: str, state: TableState, gaps: dict[Column, RowSet], scope: Sequence[str], can_choose: bool = True
+    workspace: str, state: TableState, gaps: dict[Column, RowSet], by_batch: bool = False, can_choose: bool = True
 ) -> NotReadyError:
-    """`scope` holds the batches that the query was limited to, if it was."""
+    """With `by_batch`, the command names the batches, since the query did not read them all."""
     lines = []
     for column, rows in list(gaps.items())[:8]:
         version = state.producer(column)
         assert version is not None
         batches = [batch.name for batch in state.batches_holding(rows)]
         where = f"{'batch' if len(batches) == 1 else 'batches'} {listed(batches, 4)}"
-        lines.append(
-            f"{label(state, column)!r} is {state.readiness(version, rows)} on {where} of table {state.name!r}."
-        )
-    words = ["backfill", state.name, *(label(state, column) for column in gaps)]
-    if scope:
+        lines.append(f"{state.label(column)!r} is {state.readiness(version, rows)} on {where} of table {state.name!r}.")
+    words = ["backfill", state.name, *(state.label(column) for column in gaps)]
+    if by_batch:
         words += [word for batch in state.batches_holding(union(gaps.values())) for word in ("--batch", batch.name)]
     return NotReadyError(
         "\n".join(lines)

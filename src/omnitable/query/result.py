@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections.abc import Generator, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -31,11 +31,12 @@ class Result:
         self._first: list[pa.RecordBatch] = []
         self._rest: Iterator[pa.RecordBatch] | None = None
         self._complete, size = False, 0
+        # It also runs at exit, before DuckDB's threads could call into an interpreter that is shutting down.
+        self._stop = weakref.finalize(self, stream.close)
         for batch in stream:
             self._first.append(batch)
-            if (size := size + batch.nbytes) > KEPT_BYTES:
+            if (size := size + batch.get_total_buffer_size()) > KEPT_BYTES:
                 self._rest = stream
-                self._stop = weakref.finalize(self, stream.close)
                 break
         else:
             self._complete = True
@@ -50,15 +51,27 @@ class Result:
             yield from self._first
             return
         rest, self._rest = self._rest, None
+        first, stop = self._first, self._stop
         if rest is None:
             stream = _stream(self._query, set(self.notes))
+            first, rest, stop = [], stream, weakref.finalize(self, stream.close)
             next(stream)
-            yield from stream
-            return
         try:
-            yield from chain(self._first, rest)
+            yield from chain(first, rest)
         finally:
+            stop()
+
+    def close(self) -> None:
+        """Stop a query whose result is not wanted to its end. Dropping the result does the same."""
+        if self._rest is not None:
+            self._rest = None
             self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def to_arrow(self) -> pa.Table:
         return pa.Table.from_batches(list(self.to_batches()), self.schema)

@@ -20,12 +20,10 @@ def rows_where(store: Store, state: TableState, where: str, rows: RowSet, missin
     tree = syntax.parse_expression(where)
     if reason := syntax.beyond_one_row(tree):
         raise QueryError(f"The condition uses {reason}. It can only look at one row at a time.")
-    columns = {
-        readiness.label(state, column): column for column in (state.column(path[0]) for path in syntax.references(tree))
-    }
+    columns = {state.label(column): column for column in (state.column(path[0]) for path in syntax.references(tree))}
     gaps = readiness.unready(state, columns.values(), rows)
     if gaps and missing == "error":
-        raise readiness.not_ready(store.root, state, gaps, (), can_choose=False)
+        raise readiness.not_ready(store.root, state, gaps, can_choose=False)
     unsafe = rows & union(state.spoiled(version) for column in columns.values() if (version := state.producer(column)))
     if unsafe:
         notes.append(f"Passed over {counted(len(unsafe), 'row')} whose condition reads a failed cell.")

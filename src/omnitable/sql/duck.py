@@ -1,6 +1,11 @@
 """DuckDB connections, and expressions evaluated over Arrow columns."""
 
+import atexit
+import os
+import shutil
+import tempfile
 import threading
+import uuid
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -8,6 +13,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from omnitable.model import names
+from omnitable.model.machine import cores
 from omnitable.model.types import JSON
 
 Connection = duckdb.DuckDBPyConnection
@@ -20,35 +27,56 @@ def connect(**settings: Any) -> Connection:
     fixed = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     connection = duckdb.connect(config=fixed | settings)
     # Results must not depend on where the machine stands.
-    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true")
     return connection
 
 
-@cache
-def _sealed() -> Connection:
-    return connect(enable_external_access=False, threads=1)
+def query_database() -> Connection:
+    """A new database that uses every core and spills to a private folder."""
+    return connect(temp_directory=os.path.join(_spill_folder(os.getpid()), uuid.uuid4().hex), threads=cores())
+
+
+def query_cursor() -> Connection:
+    """A connection of its own to the database that queries share. Opening a database costs more than most queries."""
+    return _database(os.getpid(), sealed=False).cursor()
 
 
 def scratch() -> Connection:
     """This thread's connection for small jobs. It has no access to files."""
-    if not hasattr(_local, "connection"):
-        _local.connection = _sealed().cursor()
-    connection: Connection = _local.connection
-    return connection
+    connections: dict[int, Connection] = vars(_local).setdefault("by_process", {})
+    if (process := os.getpid()) not in connections:
+        connections[process] = _database(process, sealed=True).cursor()
+    return connections[process]
+
+
+@cache
+def _database(process: int, sealed: bool) -> Connection:
+    """By process, since a forked child has none of the threads of its parent's database."""
+    return connect(enable_external_access=False, threads=1) if sealed else query_database()
+
+
+@cache
+def _spill_folder(process: int) -> str:
+    folder = tempfile.mkdtemp(prefix="omnitable-")
+    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+    return folder
 
 
 def evaluate(
-    expressions: Sequence[str], table: pa.Table, parameters: Mapping[str, Any] | None = None
+    expressions: Sequence[str], table: pa.Table, parameters: Mapping[str, Any] | None = None, clauses: str = ""
 ) -> list[pa.ChunkedArray]:
-    """Row expressions over `table`, in its order."""
+    """Row expressions over `table`, in its order unless `clauses`, which follow FROM, say otherwise."""
     connection = scratch()
     connection.register("_rows", table)
     try:
         # The line breaks end any trailing comment.
-        items = ", ".join(f"(\n{expression}\n) AS c{at}" for at, expression in enumerate(expressions))
-        relation = connection.sql(f"SELECT {items} FROM _rows", params=dict(parameters) if parameters else None)
+        items = ", ".join(f"(\n{expression}\n) AS {names.quote(f' {at}')}" for at, expression in enumerate(expressions))
+        relation = connection.sql(
+            f"SELECT {items} FROM _rows {clauses}", params=dict(parameters) if parameters else None
+        )
         result = relation.to_arrow_table()
-        return list(result.cast(result_schema(relation.types, result.schema)).columns)
+        schema = result_schema(relation.types, result.schema)
+        return list((result if schema == result.schema else result.cast(schema)).columns)
     finally:
         connection.unregister("_rows")
 

@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, TypeAlias
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import duckdb
 
@@ -17,6 +18,7 @@ Node: TypeAlias = dict[str, Any]
 _CLOCK_AND_SESSION = re.compile(r"(get_)?current_.*|now|today|ago|transaction_timestamp|txid_current|getvariable")
 _MAKES_ROWS = {"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"}
 _IDENTIFIER = re.compile(r'"((?:[^"]|"")+)"|((?:[\w$]|[^\x00-\x7f])+)')
+_STRING = re.compile(r"'((?:[^']|'')*)'|(\$\w*\$)(.*)\2", re.DOTALL)
 
 
 def parse(query: str) -> Node | None:
@@ -81,6 +83,11 @@ def references(tree: Any, bound: frozenset[str] = frozenset()) -> Iterator[list[
         yield from references(list(tree.values()), bound)
 
 
+def mixes_rows(node: Node) -> bool:
+    """Whether this node of a select list is a window, or makes several rows of one."""
+    return node.get("class") == "WINDOW" or node.get("function_name") in _MAKES_ROWS
+
+
 def beyond_one_row(expression: Node) -> str | None:
     """What, if anything, makes an expression's value depend on more than named cells of its own row."""
     for node in walk(expression):
@@ -107,19 +114,29 @@ def _traits() -> dict[str, str]:
     return dict(scratch().execute(query).fetchall())
 
 
-def identifiers(query: str) -> set[str]:
-    """Every word of a statement that could be a name, folded. It works where there is no tree."""
-    return _words(query, "identifier") | keywords(query)
+class Token(NamedTuple):
+    #: keyword, identifier, operator, string_const or numeric_const.
+    kind: str
+    #: Keywords and identifiers are folded, and quotes are taken off.
+    text: str
 
 
-def keywords(query: str) -> set[str]:
-    return _words(query, "keyword")
-
-
-def _words(query: str, wanted: str) -> set[str]:
-    text, found = query.encode(), set()
-    tokens = duckdb.tokenize(query)
-    for (start, kind), (stop, _) in zip(tokens, [*tokens[1:], (len(text), None)], strict=False):
-        if kind.name == wanted and (word := _IDENTIFIER.match(text[start:stop].decode())):
-            found.add(names.fold(word[2] or word[1].replace('""', '"')))
+def tokens(query: str) -> list[Token]:
+    """A statement's tokens without its comments. They are there even where it has no tree."""
+    data, found = query.encode(), []
+    marks = duckdb.tokenize(query)
+    for (start, kind), (stop, _) in pairwise([*marks, (len(data), None)]):
+        text = data[start:stop].decode().strip()
+        if kind is None or kind.name == "comment":
+            continue
+        if kind.name in ("keyword", "identifier") and (word := _IDENTIFIER.match(text)):
+            text = names.fold(word[2] or word[1].replace('""', '"'))
+        elif kind.name == "string_const" and (quoted := _STRING.fullmatch(text)):
+            text = quoted[3] or (quoted[1] or "").replace("''", "'")
+        found.append(Token(kind.name, text))
     return found
+
+
+def identifiers(query: str) -> set[str]:
+    """Every word of a statement that could be a name, folded."""
+    return {token.text for token in tokens(query) if token.kind in ("keyword", "identifier")}

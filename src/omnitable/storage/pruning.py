@@ -56,3 +56,9 @@ def bytes_to_read(store: Store, tiles: TileMap, rows: RowSet, column: int) -> di
                 chunks = chunks[np.array(list(map(rows.range_cardinality, edges, edges[1:]))) > 0]
             sizes[tile.file.path] = sizes.get(tile.file.path, 0) + int((chunks["stop"] - chunks["start"]).sum())
     return sizes
+
+
+def largest_chunk(store: Store, tiles: TileMap, column: int) -> int:
+    """The most bytes that reading one cell of the column can take."""
+    listed = (footers.read(store, tile).chunks[tile.columns.index(column)] for _, _, tile in tiles.extents(column))
+    return max((int((chunks["stop"] - chunks["start"]).max()) for chunks in listed), default=0)
