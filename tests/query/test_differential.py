@@ -91,7 +91,9 @@ def pair(request, tmp_path_factory):
         retile(web, rng, patch)
         web.delete("k % 7 = 0")
         web.delete(batch="c")
-        pq.write_table(pa.table({"k": range(0, 400, 3), "label": [k % 4 or None for k in range(134)]}), folder / "l.parquet")
+        pq.write_table(
+            pa.table({"k": range(0, 400, 3), "label": [k % 4 or None for k in range(134)]}), folder / "l.parquet"
+        )
         ws.table("labels").ingest(folder / "l.parquet")
 
         ids = {row["k"]: row[names.ID] for row in ws.sql(f"SELECT k, {names.ID} FROM web").to_pylist()}
@@ -125,7 +127,14 @@ CONSTANTS = {
     "meta.n": ["1", "2"],
     names.BATCH: ["'a'", "'b'", "'c'", "'nowhere'"],
 }
-OTHER_CONDITIONS = ["@flag", "NOT @high", "@n + @k > 100", "len(@tags) > 1", "@text LIKE '%1 %'", "@lang.upper() = 'EN'"]
+OTHER_CONDITIONS = [
+    "@flag",
+    "NOT @high",
+    "@n + @k > 100",
+    "len(@tags) > 1",
+    "@text LIKE '%1 %'",
+    "@lang.upper() = 'EN'",
+]
 
 
 @st.composite
@@ -207,7 +216,7 @@ PICKED = [
     "PIVOT (SELECT lang, flag, n FROM web) ON flag USING sum(n)",
     "UNPIVOT (SELECT k, n, twice FROM web WHERE k < 9) ON n, twice",
     "SELECT count(*), (SELECT count(*) FROM query_table('web')) FROM web WHERE _ai_append_name_ = 'a'",
-    "SELECT count(*), (SELECT sum(count) FROM histogram_values(web, lang)) FROM web WHERE _ai_append_name_ = 'a'",
+    "SELECT count(*), (SELECT sum(count) FROM histogram_values('web', lang)) FROM web WHERE _ai_append_name_ = 'a'",
     "SELECT count(*) FROM query('SELECT k FROM web WHERE lang = ''en''')",
     "SELECT count(*) FROM (FROM web USING SAMPLE 10 ROWS)",
     "SELECT count(*) FROM web WHERE k >= 0 USING SAMPLE 10 ROWS",
