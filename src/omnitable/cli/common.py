@@ -95,4 +95,5 @@ def say_json_rows(batches: Iterable[Any]) -> None:
 
     sys.stdout.flush()
     for batch in batches:
-        sys.stdout.buffer.write(json_lines(batch, nan_as_null=True))
+        lines = json_lines(batch, nan_as_null=True)
+        sys.stdout.buffer.write(display.printable_json(str(lines, "utf-8")).encode() if sys.stdout.isatty() else lines)

@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from omnitable.model.errors import UsageError
+from omnitable.model.errors import QueryError, UsageError
+from omnitable.model.types import replace_leaves
 from omnitable.model.units import MB
 from omnitable.query.json_lines import json_lines
 from omnitable.storage.store import checksum
@@ -59,6 +60,8 @@ def gather(schema: pa.Schema, batches: Iterable[pa.RecordBatch], shard_bytes: in
 
 
 def _write_parquet(table: pa.Table, path: str, compression: str) -> None:
+    columns = [_for_parquet(name, table[name]) for name in table.column_names]
+    table = pa.Table.from_arrays(columns, names=table.column_names)
     narrow = [name for name in table.column_names if table[name].nbytes < 100 * len(table)]
     pq.write_table(
         table,
@@ -70,6 +73,30 @@ def _write_parquet(table: pa.Table, path: str, compression: str) -> None:
         write_statistics=narrow,
         data_page_version="1.0",  # What every reader understands.
     )
+
+
+def _for_parquet(name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Parquet holds no intervals and no unions, but it does hold durations."""
+
+    def stored(leaf: pa.DataType) -> pa.DataType:
+        if pa.types.is_union(leaf):
+            raise QueryError(f"Parquet cannot hold the UNION in column {name!r}. Cast it to JSON or VARCHAR.")
+        return pa.duration("us") if pa.types.is_interval(leaf) else leaf
+
+    kind = replace_leaves(values.type, stored)
+    if kind == values.type:
+        return values
+    return pa.chunked_array([pa.array(_as_durations(name, values.to_pylist()), kind)])
+
+
+def _as_durations(name: str, value: Any) -> Any:
+    if isinstance(value, pa.MonthDayNano):
+        if value.months:
+            raise QueryError(f"Parquet cannot hold the months of the INTERVAL in column {name!r}. Cast it to VARCHAR.")
+        return value.days * 86_400_000_000 + value.nanoseconds // 1000
+    if isinstance(value, dict):
+        return {key: _as_durations(name, item) for key, item in value.items()}
+    return type(value)(_as_durations(name, item) for item in value) if isinstance(value, list | tuple) else value
 
 
 def _write_jsonl(table: pa.Table, path: str, compression: str) -> None:

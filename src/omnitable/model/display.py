@@ -19,11 +19,17 @@ def printable(text: str, keep: str = "") -> str:
     return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
+def printable_json(text: str) -> str:
+    """JSON Lines with the control characters that JSON itself lets through written as its escapes."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
+
+
 def rows_of(table: Any) -> list[tuple[Any, ...]]:
-    return list(zip(*map(_values_of, table.columns), strict=True))
+    return list(zip(*map(values_of, table.columns), strict=True))
 
 
-def _values_of(column: Any) -> list[Any]:
+def values_of(column: Any) -> list[Any]:
+    """A chunked array as Python values."""
     try:
         return list(column.to_pylist(maps_as_pydicts="lossy"))
     except (OverflowError, ValueError, TypeError):  # Such as a date after the year 9999, which Python has no value for.

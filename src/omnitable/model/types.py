@@ -1,7 +1,7 @@
 """Arrow types as the catalog stores them, and the widenings that a read applies to older tiles."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -91,6 +91,28 @@ def widen(values: pa.Array, kind: pa.DataType) -> pa.Array:
         items = widen(values.flatten(), kind.value_type)
         return pa.ListArray.from_arrays(list_offsets(values), items, type=kind, mask=values.is_null())
     return values.cast(kind)
+
+
+def replace_leaves(kind: pa.DataType, replace: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """The type with `replace` applied to each scalar type inside it."""
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(replace_leaves(field.type, replace)) for field in kind)
+    if pa.types.is_map(kind):
+        return pa.map_(replace_leaves(kind.key_type, replace), replace_leaves(kind.item_type, replace))
+    if pa.types.is_list(kind):
+        return pa.list_(kind.value_field.with_type(replace_leaves(kind.value_type, replace)))
+    return replace(kind)
+
+
+@lru_cache(maxsize=4096)
+def sql_type(kind: pa.DataType) -> pa.DataType:
+    """The type that SQL sees. DuckDB would round a duration in nanoseconds, so it gets their number."""
+    return replace_leaves(kind, lambda leaf: pa.int64() if leaf == pa.duration("ns") else leaf)
+
+
+def for_sql(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = sql_type(values.type)
+    return values if kind == values.type else values.cast(kind)
 
 
 # `pa.array` and `pa.table` import pandas wherever it is installed, which takes longer than most queries. The paths

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from omnitable.model import names
-from omnitable.model.types import JSON, whole
+from omnitable.model.types import BIG_INTEGER, JSON, for_sql, whole
 from omnitable.sql.duck import evaluate
 
 
@@ -18,7 +18,7 @@ def json_lines(batch: pa.RecordBatch | pa.Table, nan_as_null: bool) -> memoryvie
         return memoryview(b"")
     taken: set[str] = set()
     keys = [names.free_name(name, taken) for name in batch.schema.names]
-    table = pa.table(batch.columns, names=[f"c{at}" for at in range(len(keys))])
+    table = pa.Table.from_arrays(list(map(for_sql, batch.columns)), names=[f"c{at}" for at in range(len(keys))])
     members = (_spelled(field.name, field.type, nan_as_null) for field in table.schema)
     record = ", ".join(f"{_literal(key)}: {member}" for key, member in zip(keys, members, strict=True))
     lines = whole(evaluate([f"to_json({{{record}}})::VARCHAR || chr(10)"], table)[0])
@@ -49,7 +49,7 @@ def _spelled(value: str, kind: pa.DataType, nan_as_null: bool, depth: int = 0) -
         inner = _spelled(item, kind.value_type, nan_as_null, depth + 1)
         return value if inner == item else f"list_transform({value}, lambda {item}: {inner})"
     if types.is_decimal(kind):
-        return f"{value}::VARCHAR" + ("::JSON" if kind.scale == 0 else "")
+        return f"{value}::VARCHAR" + ("::JSON" if kind == BIG_INTEGER else "")
     if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
         return f"to_base64({value})"
     if types.is_floating(kind) and nan_as_null:

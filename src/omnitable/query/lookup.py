@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from omnitable.model import names
+from omnitable.model.display import values_of
 from omnitable.model.errors import NotFoundError, StorageError, UsageError
 from omnitable.model.rows import Indices, RowSet, from_indices
 from omnitable.model.state import TableState
@@ -67,7 +68,7 @@ def get_rows(store: Store, state: TableState, ids: Sequence[str]) -> list[Row]:
         cells = [read_row(store, state, layout.columns, number) for number in numbers]
     else:
         table = _read_in_order(store, state, numbers)
-        values = (column.to_pylist(maps_as_pydicts="lossy") for column in table.columns)
+        values = map(values_of, table.columns)
         cells = [dict(zip(layout.columns, row, strict=True)) for row in zip(*values, strict=True)]
     rows = []
     for record_id, number, found in zip(ids, numbers, cells, strict=True):

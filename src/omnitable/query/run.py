@@ -77,7 +77,7 @@ class Query:
         with self._errors():
             try:
                 self._register(connection)
-                relation = connection.sql(self.text, params=self.context.parameters or None)
+                relation = duck.readable(connection.sql(self.text, params=self.context.parameters or None))
                 rows = BATCH_BYTES // (1 + sum(scan.row_bytes for scan in self._scans))
                 reader = relation.to_arrow_reader(min(max(int(rows), LEAST_ROWS), MOST_ROWS))
                 schema = duck.result_schema(relation.types, reader.schema)

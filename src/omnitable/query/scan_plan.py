@@ -12,7 +12,7 @@ from omnitable.model import names
 from omnitable.model.entries import Column
 from omnitable.model.rows import Indices, RowSet, among, from_indices, span, to_indices, union
 from omnitable.model.state import TableState
-from omnitable.model.types import blank_outside, from_columns, from_numpy, to_mask, to_numbers
+from omnitable.model.types import blank_outside, for_sql, from_columns, from_numpy, to_mask, to_numbers
 from omnitable.model.units import MB
 from omnitable.query import readiness
 from omnitable.query.analysis import Needs
@@ -77,7 +77,7 @@ class ScanPlan:
         return self.state.tile_map.chunks([c.id for c in self._early.values()], rows, 2 * CHUNK_BYTES, CHUNK_ROWS)
 
     def _read(self, columns: Sequence[Column], rows: Indices) -> list[pa.ChunkedArray]:
-        values = read_cells(self.store, self.state, columns, rows)
+        values = map(for_sql, read_cells(self.store, self.state, columns, rows))
         # A tile may still hold a value that no longer counts.
         return [
             blank_outside(cells, ~among(rows, self._gaps[column.id])) if column.id in self._gaps else cells

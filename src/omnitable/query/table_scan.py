@@ -12,7 +12,7 @@ from omnitable.model.entries import Column
 from omnitable.model.errors import OmniTableError, QueryError
 from omnitable.model.rows import RowSet, union
 from omnitable.model.state import TableState
-from omnitable.model.types import from_columns, from_texts, to_mask
+from omnitable.model.types import from_columns, from_texts, sql_type, to_mask
 from omnitable.model.units import counted
 from omnitable.query import readiness
 from omnitable.query.analysis import Analysis, Needs
@@ -38,7 +38,7 @@ class TableScan(ArrowScanSource):
         self._scope = union(rows for rows, _ in narrowed)
         self._needs = Needs([left for _, left in narrowed], needs.ranking)
         self._columns = self._exposed()
-        self._schema = pa.schema([(name, column.type) for name, column in self._columns])
+        self._schema = pa.schema([(name, sql_type(column.type)) for name, column in self._columns])
         #: An estimate of the memory that a row of all the columns takes.
         self.row_bytes = sum(state.tile_map.row_bytes(column.id) for _, column in self._columns)
 
@@ -106,7 +106,7 @@ class TableScan(ArrowScanSource):
 
     def stream(self, columns: Sequence[int] | None, filters: Sequence[nodes.Node]) -> tuple[object, bool]:
         wanted = self._columns if columns is None else [self._columns[at] for at in columns]
-        schema = pa.schema([(name, column.type) for name, column in wanted])
+        schema = pa.schema([(name, sql_type(column.type)) for name, column in wanted])
         with self._keeping_errors():
             plan = self._plan([column for _, column in wanted], filters)
             if self._context.explained is not None:

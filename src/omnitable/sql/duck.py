@@ -19,6 +19,7 @@ from omnitable.model.types import JSON
 
 Connection = duckdb.DuckDBPyConnection
 
+_AS_TEXT = {"VARIANT": "::JSON", **dict.fromkeys(("BIT", "BIGNUM", "TIME WITH TIME ZONE"), "::VARCHAR")}
 _local = threading.local()
 
 
@@ -58,7 +59,12 @@ def _database(process: int, sealed: bool) -> Connection:
 @cache
 def _spill_folder(process: int) -> str:
     folder = tempfile.mkdtemp(prefix="omnitable-")
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder
 
 
@@ -79,6 +85,15 @@ def evaluate(
         return list((result if schema == result.schema else result.cast(schema)).columns)
     finally:
         connection.unregister("_rows")
+
+
+def readable(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """The relation with text or JSON in the place of types that Arrow would get as DuckDB's own bytes."""
+    casts = [_AS_TEXT.get(str(kind), "") for kind in relation.types]
+    if not any(casts):
+        return relation
+    items = (f"#{at + 1}{casts[at]} AS {names.quote(name)}" for at, name in enumerate(relation.columns))
+    return relation.project(", ".join(items))
 
 
 def result_schema(types: Sequence[Any], schema: pa.Schema) -> pa.Schema:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from omnitable.model import names
+from omnitable.model.display import values_of
 from omnitable.model.entries import Column
 from omnitable.model.machine import cores
 from omnitable.model.rows import Indices
@@ -101,7 +102,7 @@ def read_row(store: Store, state: TableState, columns: Mapping[int, Column], row
             if column.name == names.ID:
                 values[column.id] = cell[0].as_py().hex()
             else:
-                values[column.id] = widen(cell, column.type)[0].as_py(maps_as_pydicts="lossy")
+                values[column.id] = values_of(widen(cell, column.type))[0]
     return values
 
 
