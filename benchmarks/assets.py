@@ -70,7 +70,7 @@ def large_catalog(context: Context) -> None:
         }
     )
     print_table(
-        f"{len(status.features)} features, {len(status.columns)} columns, {len(status.batches)} batches, after an edit.",
+        f"{len(status.features)} features, {len(status.columns)} columns, {len(status.batches)} batches, one edit.",
         ["whole process", "seconds"],
         [list(item) for item in seconds.items()],
     )

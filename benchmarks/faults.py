@@ -52,7 +52,7 @@ def bad_rows(context: Context, rows: int) -> None:
 
 
 def supervision(context: Context) -> None:
-    """The function waits out 10 microseconds by the clock, so the machine's changing speed does not show as overhead."""
+    """The function waits out 10 microseconds by the clock, so a noisy machine does not show as overhead."""
     from omnitable.backfill.calls import call_rows
 
     def wait(n: int) -> int:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from omnitable.model.errors import OmniTableError
 
 if TYPE_CHECKING:
+    from omnitable.backfill.corpus import Corpus
     from omnitable.demos.run import demo
     from omnitable.features.declare import Feature, feature, sql_feature
     from omnitable.recipes import recipe
@@ -13,10 +14,22 @@ if TYPE_CHECKING:
     from omnitable.workspace import Workspace, connect
 
 __version__ = "0.1.0"
-__all__ = ["Feature", "OmniTableError", "Table", "Workspace", "connect", "demo", "feature", "recipe", "sql_feature"]
+__all__ = [
+    "Corpus",
+    "Feature",
+    "OmniTableError",
+    "Table",
+    "Workspace",
+    "connect",
+    "demo",
+    "feature",
+    "recipe",
+    "sql_feature",
+]
 
 # Loaded on first use, so that `omnitable --help` and worker processes import only what they need.
 _HOMES = {
+    "Corpus": "backfill.corpus",
     "Feature": "features.declare",
     "feature": "features.declare",
     "sql_feature": "features.declare",

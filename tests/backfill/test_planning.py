@@ -56,8 +56,8 @@ def test_nothing_is_written_by_a_dry_run_or_with_nothing_to_do(ws, table, cli):
     before = files_of(ws.path)
     plan = cli("backfill", "t", "square", "--dry-run", "--json").json
     assert (plan["reused"], plan["computed"]) == ({"double": 3}, {"double": 3, "square": 6})
-    assert (plan["fused"], plan["reads"]) == (["double", "square"], ["n", "double"])
-    assert "Fused into one scan of n, double: double, square" in cli("backfill", "t", "square", "--dry-run").out
+    assert (plan["fused"], plan["reads"]) == ([["double", "square"]], ["n", "double"])
+    assert "Reads n, double.\nFused into one scan: double, square" in cli("backfill", "t", "square", "--dry-run").out
     assert cli("backfill", "t", "double", "--batch", "from0", "--json").json["computed"] == {}
     table.register(double, square, other)
     ws.close()

@@ -47,7 +47,8 @@ def test_an_older_format_is_migrated_all_or_nothing(ws, numbers, tmp_path, monke
     scripts = shutil.copytree(database.MIGRATIONS, tmp_path / "migrations")
     (scripts / "versions" / "next.py").write_text(
         f"from alembic import op\nrevision, down_revision = 'format_{now + 1}', 'format_{now}'\n"
-        f"def upgrade():\n    op.execute('CREATE TABLE added (x)')\n    op.execute('SELECT {'nonsense' if fails else 1}')\n"
+        f"def upgrade():\n    op.execute('CREATE TABLE added (x)')\n"
+        f"    op.execute('SELECT {'nonsense' if fails else 1}')\n"
     )
     monkeypatch.setattr(database, "MIGRATIONS", str(scripts))
     monkeypatch.setattr(schema, "FORMAT_VERSION", now + 1)

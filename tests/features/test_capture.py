@@ -112,7 +112,8 @@ PROGRAMS = {
         COUNTS, FIND = collections.defaultdict(int, a=2), re.compile("a", re.I).findall
         def f(n):
             log.debug(environ.get("HOME"), xml.dom.minidom.Node, pathlib.Path("x"), os.path.sep)
-            return n + COUNTS["a"] + COUNTS["z"] + len(FIND("A")) + (1 in THINGS["set"]) * math.isinf(THINGS[1, b"x"][2])
+            n += COUNTS["a"] + COUNTS["z"] + len(FIND("A"))
+            return n + (1 in THINGS["set"]) * math.isinf(THINGS[1, b"x"][2])
     """,
     "imports inside": """
         def f(n):

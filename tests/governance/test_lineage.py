@@ -94,7 +94,7 @@ def test_the_system_tables(ws, table, tmp_path):
     table.ingest(tmp_path / "late.jsonl", labels={"source": "test"})
     ws.export("SELECT n FROM t", tmp_path / "out")
     for query, expected in {
-        "name || rows || duplicates || rejected || labels::VARCHAR FROM sys.batches WHERE snapshot > 2": "late111{source=test}",
+        "concat(rows, duplicates, rejected, labels) FROM sys.batches WHERE name = 'late'": "111{source=test}",
         "type || stage FROM sys.columns WHERE name = 'double'": "int64processed",
         "expression || state || computed FROM sys.features WHERE name = 'big'": "double > 4missing6",
         "state || computed || failed FROM sys.runs WHERE run = 1": "done91",

@@ -66,7 +66,7 @@ class Code:
         """Each call's outcome and seconds, for `places` of the inputs. `positions` numbers the inputs' rows."""
         if self._function is None:
             link.marker.enter(Phase.SET_UP, site)
-            self._function = self._set_up()
+            self._function = set_up(self.spec, self._bundle, self._store)
         if history and history.suspects and history.can_warm_up and self._phase == Phase.COLD:
             self._warm_up(link, site, inputs, places, positions, history)
         pending = list(reversed(_regions(places, positions, history)))
@@ -89,30 +89,6 @@ class Code:
                 self._size = max(1, min(self._size * 16, int(len(part) * goal / max(seconds, 1e-6))))
             self._phase = Phase.CALL
             yield unit, seconds
-
-    def _set_up(self) -> Callable[..., Any]:
-        spec = self.spec
-        if self._bundle is None:
-            from omnitable.sql.duck import evaluate
-
-            evaluate(["1"], pa.table({"_": [0]}))
-            columns = list(spec.inputs or ["_"])
-            return lambda *arrays: evaluate([spec.code], pa.table(list(arrays), names=columns))[0]
-        from omnitable.features.capture.rebuild import rebuild
-
-        try:
-            target, args = rebuild(self._bundle, self._store.locate)
-            function: Any = (
-                target(**args) if inspect.isclass(target) else functools.partial(target, **args) if args else target
-            )
-        except BaseException as error:
-            hint = "\nInstall it where the workers run." if isinstance(error, ModuleNotFoundError) else ""
-            raise FeatureBugError(
-                f"Feature {spec.name!r} failed to set up:\n{describe(error).traceback}{hint}"
-            ) from None
-        if spec.keywords:
-            return lambda *cells: function(**dict(zip(spec.keywords, cells, strict=True)))
-        return cast(Callable[..., Any], function)
 
     def _warm_up(
         self, link: Link, site: int, inputs: Inputs, places: Indices, positions: Indices, history: History
@@ -166,6 +142,29 @@ class Code:
         left = self._convert(results[:half], positions[:half], failures)
         right = self._convert(results[half:], positions[half:], failures)
         return [pa.concat_arrays(pair) for pair in zip(left, right, strict=True)]
+
+
+def set_up(spec: FeatureSpec, bundle: str | None, store: Store) -> Callable[..., Any]:
+    """The function to call with a feature's inputs."""
+    if bundle is None:
+        from omnitable.sql.duck import evaluate
+
+        evaluate(["1"], pa.table({"_": [0]}))
+        columns = list(spec.inputs or ["_"])
+        return lambda *arrays: evaluate([spec.code], pa.table(list(arrays), names=columns))[0]
+    from omnitable.features.capture.rebuild import rebuild
+
+    try:
+        target, args = rebuild(bundle, store.locate)
+        function: Any = (
+            target(**args) if inspect.isclass(target) else functools.partial(target, **args) if args else target
+        )
+    except BaseException as error:
+        hint = "\nInstall it where the workers run." if isinstance(error, ModuleNotFoundError) else ""
+        raise FeatureBugError(f"Feature {spec.name!r} failed to set up:\n{describe(error).traceback}{hint}") from None
+    if spec.keywords:
+        return lambda *cells: function(**dict(zip(spec.keywords, cells, strict=True)))
+    return cast(Callable[..., Any], function)
 
 
 def call_rows(

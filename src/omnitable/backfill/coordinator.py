@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -37,8 +37,8 @@ class BackfillReport:
     failed: dict[str, int] = field(default_factory=dict)
     #: Rows by feature whose stored values served.
     reused: dict[str, int] = field(default_factory=dict)
-    #: The features that share one scan, in the order they run, and the stored columns that it reads.
-    fused: list[str] = field(default_factory=list)
+    #: The features that share each scan, in the order they run, and the stored columns that are read.
+    fused: list[list[str]] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)
     seconds: float = 0.0
 
@@ -59,16 +59,16 @@ def backfill(
         raise UsageError("The largest error rate is a share between 0 and 1, such as 0.05.")
     started, size = time.monotonic(), worker_count(workers)
 
-    def make_plan() -> Plan:
-        return plan_backfill(load_table(catalog, table), columns, batches, retry_errors)
+    def replan(tried: Collection[int]) -> Plan:
+        return plan_backfill(load_table(catalog, table), columns, batches, retry_errors, plan, tried)
 
-    plan = make_plan()
+    plan = plan_backfill(load_table(catalog, table), columns, batches, retry_errors)
     report = BackfillReport(plan.state.name, dry_run, reused=plan.reused, reads=[c.name for c in plan.reads])
-    report.fused = [work.version.name for work in plan.work]
+    report.fused = [[work.version.name for work in stage.work] for stage in plan.stages()]
     if dry_run:
         report.computed = {work.version.name: len(work.rows) for work in plan.work}
     elif plan.work:
-        totals = _Run(catalog, store, plan, size, max_error_rate).finish(make_plan)
+        totals = _Run(catalog, store, plan, size, max_error_rate).finish(replan)
         report.computed = {name: int(total["computed"]) for name, total in totals.items()}
         report.failed = {name: int(total["failed"]) for name, total in totals.items() if total["failed"]}
     report.seconds = time.monotonic() - started
@@ -88,12 +88,17 @@ class _Run:
         self.totals: runs.Totals = {}
         self.id = runs.start_run(catalog, self.table_id, "local", workers, sorted(self.versions))
 
-    def finish(self, make_plan: Callable[[], Plan]) -> runs.Totals:
+    def finish(self, replan: Callable[[Collection[int]], Plan]) -> runs.Totals:
         outcome = "interrupted"
         try:
             self._wait_for_earlier_runs()
-            while (plan := make_plan()).work and not self._run_plan(plan):
-                pass  # Another writer changed some of the cells meanwhile, so plan what is left.
+            tried: set[int] = set()
+            while stages := replan(tried).stages():
+                if not self._run_stage(stages[0]):
+                    continue  # Another writer changed some of the cells meanwhile.
+                tried |= {work.version.id for work in stages[0].work}
+                if len(stages) == 1 and not stages[0].work[0].version.is_corpus:
+                    break
             outcome = "done"
         except OmniTableError:
             outcome = "stopped"
@@ -115,7 +120,7 @@ class _Run:
                 announced = True
             time.sleep(0.2)
 
-    def _run_plan(self, plan: Plan) -> bool:
+    def _run_stage(self, plan: Plan) -> bool:
         """Whether every task could be committed."""
         from omnitable.backfill.supervise import run_task
 
@@ -147,7 +152,9 @@ class _Run:
 
     def _commit(self, change: Commit, state: TableState, task: Task, result: TaskResult) -> bool:
         """Add a task's cells, unless someone else has changed what it read or wrote since it was planned."""
-        if touched := change.filled_since(state.snapshot, task.start, task.stop, except_run=self.id):
+        if touched := change.filled_since(
+            state.snapshot, 0 if task.is_corpus else task.start, task.stop, except_run=self.id
+        ):
             versions = self._newest(change, state).versions
             owners = {versions[key].cells for key in touched if key in versions}
             if any(column.version in owners for column in task.cells.columns.values()):
@@ -156,8 +163,8 @@ class _Run:
         alike: dict[bytes, list[int]] = defaultdict(list)
         for number, step in enumerate(task.steps):
             alike[step.rows.serialize()].append(number)
-            # Whatever read these cells while they were failed is out of date, unless this task redoes it below.
-            self._void(change, state, step.version, step.retried - result.steps[number].failed, itself=False)
+            # Whatever read these cells before they changed is out of date, unless this task redoes it below.
+            self._void(change, state, step.version, result.steps[number].changed, itself=False)
         for numbers in alike.values():
             failed = {task.steps[number].version.id: result.steps[number].failed for number in numbers}
             errors = result.errors if any(failed.values()) else None

@@ -213,6 +213,7 @@ class _Execution:
                 progress.tally.fatal - progress.step.tally.fatal,
                 progress.seconds,
                 next(((int(self.rows[at]), failure) for at, failure in progress.failures.items()), None),
+                changed=progress.step.retried - from_indices(self.rows[list(progress.failures)]),
             )
             for progress in self.steps
         ]

@@ -7,6 +7,7 @@ well. So a leak, a slow lazy load or a kill from outside costs a restart and nev
 import signal
 from collections import Counter, defaultdict
 
+from omnitable.backfill.corpus import execute_corpus
 from omnitable.backfill.execute import execute
 from omnitable.backfill.task import Attempt, Failure, History, Task, TaskResult, Unit
 from omnitable.engines.marker import Mark, Phase
@@ -25,6 +26,8 @@ MOST_STRAY_DEATHS = 5
 
 def run_task(worker: Worker, task: Task) -> tuple[Task, TaskResult]:
     """Run a task to its end, through as many processes as that takes. Every engine runs this."""
+    if task.is_corpus:
+        return task, _run_corpus(worker, task)
     histories: dict[int, History] = defaultdict(History)
     strikes: Counter[tuple[int, int]] = Counter()
     stray = 0
@@ -49,6 +52,17 @@ def run_task(worker: Worker, task: Task) -> tuple[Task, TaskResult]:
             else:
                 _judge(death, _spec(task, death.mark), histories[death.mark.step], strikes)
         attempt = Attempt(task, dict(histories))
+
+
+def _run_corpus(worker: Worker, task: Task) -> TaskResult:
+    """No one row is to blame here, and the limits for one record do not apply."""
+    for _ in range(2):
+        try:
+            result: TaskResult = worker.call(execute_corpus, task)
+            return result
+        except WorkerDied as death:
+            cause = f"{death}.\n{death.stack}".strip()
+    raise FeatureBugError(f"Corpus feature {task.steps[0].version.name!r} failed twice: {cause}")
 
 
 def _spec(task: Task, mark: Mark) -> FeatureSpec:

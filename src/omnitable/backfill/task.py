@@ -1,5 +1,6 @@
 """A task and its result. Both are plain data, so that any engine can carry them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -46,6 +47,12 @@ class Task:
     steps: list[Step]
     cells: Rectangle
     max_error_rate: float
+    #: For a corpus feature, which has a task to itself: the visible rows before `start`, in parts fit for reading.
+    earlier: Sequence[RowSet] = ()
+
+    @property
+    def is_corpus(self) -> bool:
+        return self.steps[0].version.is_corpus
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,8 @@ class StepResult:
     seconds: float
     #: A failed row and its failure.
     example: tuple[int, Failure] | None
+    #: Rows on which what was computed from the old value no longer holds.
+    changed: RowSet
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,9 @@ TASK_SECONDS = 5.0
 LEAST_SECONDS = 0.1
 #: The size of the first tasks, when nothing is known about the features.
 PROBE_ROWS = 64
+#: Each of a corpus feature's tasks passes over all earlier rows, so they are as large as memory allows.
+CORPUS_ROWS = 1 << 20
+CORPUS_BYTES = 512 * MB
 
 
 class TaskCutter:
@@ -46,11 +49,13 @@ class TaskCutter:
 
     def next(self, tallies: Mapping[int, Tally]) -> Task:
         state, rest = self.plan.state, self.rest
-        # Towards the end, tasks shrink so that the workers finish together.
-        count = min(self._rows, len(rest), max(self._least_rows, -(-len(rest) // self.workers)))
-        start = rest.min()
-        stop = min(rest[count - 1] + 1, start + TASK_ROWS)
-        stop = state.tile_map.cut(self._stored, start, stop, TASK_BYTES)
+        start, is_corpus = rest.min(), self.plan.work[0].version.is_corpus
+        if is_corpus:
+            stop = state.tile_map.cut(self._stored, start, min(rest.max() + 1, start + CORPUS_ROWS), CORPUS_BYTES)
+        else:
+            # Towards the end, tasks shrink so that the workers finish together.
+            count = min(self._rows, len(rest), max(self._least_rows, -(-len(rest) // self.workers)))
+            stop = state.tile_map.cut(self._stored, start, min(rest[count - 1] + 1, start + TASK_ROWS), TASK_BYTES)
         stop = (rest & span(start, stop)).max() + 1
         rest.remove_range(start, stop)
         extent = span(start, stop)
@@ -62,12 +67,18 @@ class TaskCutter:
                 rows,
                 work.retried & extent,
                 work.blocked & extent,
-                (state.done(work.version) & extent) - rows,
+                (state.stored(work.version) & extent) - rows,
                 tallies.get(work.version.id, Tally()),
             )
             for work in self.plan.work
             if (rows := work.rows & extent)
         ]
         columns = [state.all_columns[key] for step in steps for key in step.version.inputs]
-        cells = Rectangle(state, columns + [column for step in steps for column in step.outputs], start, stop)
-        return Task(self.store, self._session, start, stop, steps, cells, self.max_error_rate)
+        columns += [column for step in steps for column in step.outputs]
+        if not is_corpus:
+            cells = Rectangle(state, columns, start, stop)
+            return Task(self.store, self._session, start, stop, steps, cells, self.max_error_rate)
+        rest.clear()  # The next task reads this one's values, so it comes from the next plan.
+        earlier = list(state.tile_map.chunks(self._stored, state.visible & span(0, start), TASK_BYTES))
+        cells = Rectangle(state, [state.id_column, *columns], 0, stop)
+        return Task(self.store, self._session, start, stop, steps, cells, self.max_error_rate, earlier)

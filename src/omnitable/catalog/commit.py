@@ -224,9 +224,12 @@ class Commit:
         }
         self._add(schema.fills, [entry])
 
-    def void(self, versions: Iterable[Version], cells: RowSet, run: int | None = None) -> None:
-        """Declare that these cells have to be computed again."""
-        self.add_fill(Fill(tuple(version.id for version in versions), cells, void=True, run=run))
+    def void(self, versions: Sequence[Version], cells: RowSet, run: int | None = None) -> None:
+        """Declare that these cells have to be computed again, and with a corpus feature's, all that follow them."""
+        self.add_fill(Fill(tuple(v.id for v in versions if not v.is_corpus), cells, void=True, run=run))
+        if corpus := tuple(version.id for version in versions if version.is_corpus):
+            last = sa.select(sa.func.max(schema.batches.c.stop)).where(schema.batches.c.table_id == self.table_id)
+            self.add_fill(Fill(corpus, rows.onwards(cells, self.connection.execute(last).scalar_one()), True, run=run))
 
     def changed_since(self, snapshot: int, actions: Sequence[str]) -> bool:
         log = schema.snapshots.c

@@ -103,7 +103,9 @@ def _say_backfilled(report: BackfillReport, as_json: bool) -> None:
         names = dict.fromkeys([*report.reused, *report.computed])
         rows = [(name, Count(report.reused.get(name, 0)), Count(report.computed.get(name, 0))) for name in names]
         say_table(["feature", "rows reused", "rows to compute"], rows)
-        say(f"\nFused into one scan of {listed(report.reads) or 'no column'}: {', '.join(report.fused)}.")
+        say(f"\nReads {listed(report.reads) or 'no column'}.")
+        for features in report.fused:
+            say(f"Fused into one scan: {', '.join(features)}." if len(features) > 1 else f"One scan: {features[0]}.")
     else:
         rows = [(name, Count(rows), Count(report.failed.get(name, 0))) for name, rows in report.computed.items()]
         say_table(["feature", "computed", "failed"], rows)

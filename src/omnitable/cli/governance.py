@@ -140,7 +140,7 @@ def _say_visibility(report: DeleteReport, as_json: bool, summary: str) -> None:
     else:
         say(summary)
     if report.to_compute and not report.dry_run:
-        note(f"The rows now visible lack {listed(report.to_compute)}. Run: {command_line('backfill', report.table)}")
+        note(f"Not ready now: {listed(report.to_compute)}. Run: {command_line('backfill', report.table)}")
 
 
 @click.command()

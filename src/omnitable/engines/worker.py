@@ -111,7 +111,7 @@ class Worker:
         self,
         function: Callable[[Any, Any], Any],
         argument: Any,
-        on_note: Callable[[Any], None],
+        on_note: Callable[[Any], None] = lambda note: None,
         watch: Watch | None = None,
     ) -> Any:
         """Run `function(argument, link)` in the child. Raises WorkerDied if it dies, or if the watch has it killed."""

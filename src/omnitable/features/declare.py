@@ -20,6 +20,7 @@ class Feature:
     #: A function, a class or a SQL expression.
     target: Callable[..., Any] | str
     batch: bool = False
+    corpus: bool = False
     returns: Any = None
     inputs: Sequence[str] | Mapping[str, str] = ()
     args: Mapping[str, Any] = field(default_factory=dict)
@@ -48,6 +49,11 @@ class Feature:
             raise DefinitionError(f"Feature {self.name!r}: features run on the CPU; device is 'cpu' or 'auto'.")
         if not isinstance(self.where, str | None):
             raise DefinitionError(f"Feature {self.name!r}: where is a SQL condition, given as a string.")
+        if self.corpus and (self.where or self.batch or not self.inputs or isinstance(self.inputs, Mapping)):
+            raise DefinitionError(
+                f"Corpus feature {self.name!r} needs a list of inputs=, and takes no batch= or where=. "
+                "Put the condition on the feature that makes its input."
+            )
         if callable(self.target):
             functools.update_wrapper(self, self.target, updated=())
         if self.description is None:
@@ -84,6 +90,7 @@ def feature(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         name: the feature's name, if not the function's.
         where: a SQL condition. The feature is NULL, without a call, where it does not hold.
         batch: the function takes Arrow arrays and returns one of the same length.
+        corpus: the function takes a `Corpus`, and a row's value may depend on the rows before it.
         returns: the type, as an Arrow or Python type; a dict of types or an Arrow schema gives several columns.
         prefix: put before the name of each of several columns.
         inputs: the input columns in order, or {parameter: column}, where they differ from the parameters' names.

@@ -68,7 +68,7 @@ def draft_features(state: TableState, features: Sequence[Feature]) -> list[Draft
             raise DefinitionError(f"Feature {declared.name!r} cannot be stored: {error}.") from None
         spec = replace(
             spec,
-            form="batch" if declared.batch else "row",
+            form="corpus" if declared.corpus else "batch" if declared.batch else "row",
             inputs=inputs.columns,
             keywords=inputs.keywords,
             nullable=inputs.nullable,

@@ -59,6 +59,8 @@ def outputs_of(feature: Feature) -> tuple[tuple[tuple[str, pa.DataType], ...], t
 def inputs_of(feature: Feature, available: Container[str]) -> Inputs:
     """A parameter with a default is an input only where `available`, a set of folded names, has such a column."""
     function, signature = _called(feature)
+    if feature.corpus:
+        return Inputs(tuple(feature.inputs), (), ())
     bound = () if inspect.isclass(feature.target) else feature.args
     parameters = [p for p in signature.parameters.values() if p.kind not in _VARIADIC and p.name not in bound]
     if isinstance(feature.inputs, Mapping):

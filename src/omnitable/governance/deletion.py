@@ -10,7 +10,7 @@ from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import load_table
 from omnitable.model.entries import Batch
 from omnitable.model.errors import OmniTableError, UsageError, not_found
-from omnitable.model.rows import Indices, RowSet, among, from_indices, to_indices
+from omnitable.model.rows import Indices, RowSet, among, from_indices, onwards, to_indices
 from omnitable.model.state import TableState
 from omnitable.model.types import ID_BYTES
 from omnitable.model.units import MB, counted
@@ -27,7 +27,7 @@ class DeleteReport:
     hidden: int
     #: Rows that have become visible. After a delete, these are copies that take a deleted row's place.
     shown: int
-    #: Features that are not ready on some of the rows shown.
+    #: Features that are missing on the rows shown, or stale because they look at other rows.
     to_compute: list[str]
     dry_run: bool
     notes: list[str]
@@ -59,13 +59,18 @@ def set_deleted(
         )
         visible = after.live - after.duplicates - after.deleted
         hidden, shown = state.visible - visible, visible - state.visible
-        unready = [name for name, version in state.features.items() if state.missing(version, shown)]
+        corpus = [version for version in state.versions.values() if version.is_corpus]
+        shaken = corpus + state.below(column for version in corpus for column in state.outputs(version))
+        later = visible & onwards(hidden | shown, state.row_count)
+        outdated = {version.id for version in shaken if state.done(version).intersect(later)}
+        unready = [name for name, v in state.features.items() if state.missing(v, shown) or v.id in outdated]
         report = DeleteReport(state.name, len(hidden), len(shown), unready, dry_run, notes)
         if dry_run:
             return report
         with commit(catalog, action, state.id) as change:
-            if not change.changed_since(state.snapshot, ["ingest", "delete", "undelete"]):
+            if not change.changed_since(state.snapshot, ["ingest", "register", "delete", "undelete"]):
                 _apply(change, state, after, hide)
+                change.void(corpus, hidden | shown)
                 change.summary = f"{where or f'batch {batch}'}: {counted(len(hidden if hide else shown), 'row')}"
                 return report
 

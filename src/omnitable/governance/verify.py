@@ -100,14 +100,14 @@ def _check_cells(state: TableState) -> Iterator[str]:
     if union(span(origin.start, origin.stop) for origin in state.origins) != every_row:
         yield "some rows have no source file"
     for version in state.versions.values():
-        done = state.done(version)
+        done = state.stored(version)
         for column in state.outputs(version):
             if lost := done - held(column.id):
                 yield f"{column.name!r} of {version.label} has no tile for {counted(len(lost), 'computed row')}"
         if state.failed(version) - done:
             yield f"{version.label} has failed cells that were never computed"
         for parent in state.parents(version):
-            if done - state.done(parent):
+            if state.done(version) - state.done(parent):
                 yield f"{version.label} counts as computed where its input {parent.label} does not"
 
 

@@ -121,6 +121,11 @@ class Version:
         return self.spec.name
 
     @property
+    def is_corpus(self) -> bool:
+        """Whether a row's value depends on all the visible rows before it."""
+        return self.spec.form == "corpus"
+
+    @property
     def label(self) -> str:
         return f"{self.name}@{self.number}"
 

@@ -19,6 +19,11 @@ def span(start: int, stop: int) -> RowSet:
     return rows
 
 
+def onwards(rows: RowSet, stop: int) -> RowSet:
+    """Every row from the first of `rows` to `stop`."""
+    return span(rows.min(), stop) if rows else RowSet()
+
+
 def union(sets: Iterable[RowSet]) -> RowSet:
     rows = RowSet()
     for other in sets:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from omnitable.model.types import dump_type, load_type
 
-Form = Literal["row", "batch", "sql"]
+Form = Literal["row", "batch", "sql", "corpus"]
 Stage = Literal["raw", "processed", "trainable", "feature"]
 
 DEFAULT_TIMEOUT = 300.0

@@ -10,7 +10,7 @@ from omnitable.model import names
 from omnitable.model.cells import Cells
 from omnitable.model.entries import Batch, Column, Fill, IdRule, IndexRun, Origin, Tile, Version
 from omnitable.model.errors import NotFoundError, not_found
-from omnitable.model.rows import RowSet, span, union
+from omnitable.model.rows import RowSet, onwards, span, union
 from omnitable.model.tile_map import TileMap
 from omnitable.model.types import describe_type
 
@@ -230,8 +230,24 @@ class TableState:
     def _cells(self) -> Cells:
         return Cells(self.fills, {version.id: version.cells for version in self.versions.values()})
 
-    def done(self, version: Version) -> RowSet:
+    def stored(self, version: Version) -> RowSet:
+        """Rows that are done, or will be again if a corpus feature above turns out to have kept its value."""
         return self._cells.done[version.cells]
+
+    def done(self, version: Version) -> RowSet:
+        return self._held_back.get(version.cells, self.stored(version))
+
+    @cached_property
+    def _held_back(self) -> dict[int, RowSet]:
+        """The done rows of corpus features and of all below them, which count only while their inputs do."""
+        done: dict[int, RowSet] = {}
+        for version in self.versions.values():
+            owners = (self.all_columns[key].version for key in version.inputs)
+            above = [done[owner] for owner in owners if owner in done]
+            if version.is_corpus or above:
+                rows = self.stored(version).intersection(*above) if above else self.stored(version)
+                done[version.cells] = rows - onwards(self.visible - rows, self.row_count) if version.is_corpus else rows
+        return done
 
     def missing(self, version: Version, rows: RowSet) -> RowSet:
         """Those of `rows` on which the version is not ready. Plans, queries and status all ask this."""
@@ -256,7 +272,7 @@ class TableState:
     def _ever_done(self) -> dict[str, RowSet]:
         ever: dict[str, RowSet] = defaultdict(RowSet)
         for version in self.versions.values():
-            ever[version.name] |= self.done(version) | self._cells.voided[version.cells]
+            ever[version.name] |= self.stored(version) | self._cells.voided[version.cells]
         return ever
 
     def stale(self, version: Version, rows: RowSet) -> RowSet:

@@ -8,12 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from omnitable.backfill.ledger import add_totals
 from omnitable.backfill.plan import plan_backfill
 from omnitable.backfill.supervise import run_task
 from omnitable.backfill.task import Task, TaskResult
 from omnitable.backfill.tasks import TaskCutter
 from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import load_code
+from omnitable.catalog.runs import Totals
 from omnitable.engines.local import LocalPool
 from omnitable.features.declare import Feature
 from omnitable.features.drafts import bind, draft_features
@@ -69,21 +71,18 @@ def preview(
 
 
 def _compute(sketch: "_Sketch", store: Store, features: Sequence[str], code: Callable[[str], str]) -> dict[str, float]:
-    plan = plan_backfill(sketch.state(), features)
-    cutter = TaskCutter(plan, store, code, workers=1, max_error_rate=1)
-    seconds = {work.version.name: 0.0 for work in plan.work}
+    totals: Totals = {}
     pool: LocalPool[tuple[Task, TaskResult]] = LocalPool(1)
     with pool:
-        while cutter.rest:
-            pool.submit(run_task, cutter.next({}))
-            task, result = pool.next_result()
-            cutter.learn(task, result)
-            sketch.new_tiles += result.tiles
-            for step, outcome in zip(task.steps, result.steps, strict=True):
-                key = step.version.id
-                sketch.new_fills.append(Fill((key,), step.rows, failed={key: outcome.failed}, errors=result.errors))
-                seconds[step.version.name] += outcome.seconds
-    return {work.version.name: seconds[work.version.name] / len(work.rows) for work in plan.work}
+        while stages := plan_backfill(sketch.state(), features).stages():
+            cutter = TaskCutter(stages[0], store, code, workers=1, max_error_rate=1)
+            while cutter.rest:
+                pool.submit(run_task, cutter.next({}))
+                task, result = pool.next_result()
+                cutter.learn(task, result)
+                add_totals(totals, task, result)
+                sketch.add_result(task, result)
+    return {name: total["seconds"] / total["computed"] for name, total in totals.items()}
 
 
 @dataclass(frozen=True)
@@ -106,8 +105,8 @@ class _Sketch:
             dict(state.versions),
             dict(state.features),
         )
-        self.new_tiles: list[Tile] = []
-        self.new_fills: list[Fill] = []
+        self._tiles: list[Tile] = []
+        self._fills: list[Fill] = []
 
     def state(self) -> TableState:
         hidden = self._real.live - self._sample
@@ -136,11 +135,18 @@ class _Sketch:
     def set_current(self, version: Version, spec: FeatureSpec) -> None:
         self._features[version.name] = replace(version, spec=spec)
 
+    def add_result(self, task: Task, result: TaskResult) -> None:
+        self._tiles += result.tiles
+        for step, outcome in zip(task.steps, result.steps, strict=True):
+            key, below = step.version.id, self.state().below(step.outputs)
+            self._fills.append(Fill(tuple(version.id for version in below), outcome.changed, void=True))
+            self._fills.append(Fill((key,), step.rows, failed={key: outcome.failed}, errors=result.errors))
+
     def tiles(self) -> list[Tile]:
-        return [*self._real.tile_map.tiles, *self.new_tiles]
+        return [*self._real.tile_map.tiles, *self._tiles]
 
     def fills(self) -> list[Fill]:
-        return self._real.fills + self.new_fills
+        return self._real.fills + self._fills
 
     def index_runs(self) -> list[IndexRun]:
         return self._real.index_runs

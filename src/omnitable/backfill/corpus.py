@@ -1,0 +1,86 @@
+"""Inside a worker: run a corpus feature, whose value for a row depends on the rows before it."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from omnitable.backfill import values
+from omnitable.backfill.calls import describe, set_up
+from omnitable.backfill.task import StepResult, Task, TaskResult
+from omnitable.engines.child import Link
+from omnitable.model import names
+from omnitable.model.errors import FeatureBugError, OmniTableError, not_found
+from omnitable.model.rows import Indices, Mask, RowSet, among, from_indices, span, to_indices
+from omnitable.model.types import blank_outside, scatter, to_mask, whole
+from omnitable.storage.scan import map_ahead
+from omnitable.storage.tile_writer import write_tiles
+
+
+class Corpus:
+    """What a corpus feature is called with. Calls come in row order, and each returns one value for each of `rows`.
+
+    The columns that can be read are the feature's inputs, `_ai_unique_id_`, and on earlier rows its own outputs.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._keys = {names.fold(column.name): key for key, column in task.cells.columns.items()}
+        #: The ascending numbers of the rows to compute.
+        self.rows: Indices = to_indices(task.steps[0].rows)
+
+    def take(self, rows: Indices, *columns: str) -> list[pa.Array]:
+        """The cells of some ascending row numbers: earlier ones, or ones of this call."""
+        for name in columns:
+            if names.fold(name) not in self._keys:
+                raise not_found("The corpus has no column", name, self._keys)
+        keys = [self._keys[names.fold(name)] for name in columns]
+        cells = self._task.cells.read(self._task.store, np.asarray(rows, dtype=np.int64), keys)
+        return [whole(cells[key]) for key in keys]
+
+    def earlier(self, *columns: str) -> Iterator[tuple[Indices, list[pa.Array]]]:
+        """Every visible row before this call's, a part at a time: the row numbers and the cells."""
+
+        def read(part: RowSet) -> tuple[Indices, list[pa.Array]]:
+            rows = to_indices(part)
+            return rows, self.take(rows, *columns)
+
+        return map_ahead(read, self._task.earlier)
+
+
+def execute_corpus(task: Task, link: Link) -> TaskResult:
+    [step], corpus = task.steps, Corpus(task)
+    spec = step.version.spec
+    function = set_up(spec, step.bundle, task.store)
+    started = time.perf_counter()
+    try:
+        outputs = values.from_batch(function(corpus), spec, len(corpus.rows))
+    except OmniTableError:
+        raise
+    except BaseException as error:
+        raise FeatureBugError(f"Corpus feature {spec.name!r} failed:\n{describe(error).traceback}") from None
+    seconds = time.perf_counter() - started
+
+    # Hidden rows keep their old values too: cells below were computed from them, and stand as long as they do.
+    every_row = to_indices(span(task.start, task.stop))
+    places, others = corpus.rows - task.start, np.flatnonzero(~among(every_row, step.rows))
+    keys = [column.id for column in step.outputs]
+    stored = task.cells.read(task.store, every_row, keys)
+    columns, changed = [], np.zeros(len(places), dtype=bool)
+    for key, output in zip(keys, outputs, strict=True):
+        new, old = blank_outside(output, ~among(corpus.rows, step.blocked)), whole(stored[key])
+        changed |= _differs(old.take(places), new)
+        columns.append(scatter(pa.concat_arrays([new, old.take(others)]), np.concatenate([places, others]), len(old)))
+    tiles = write_tiles(task.store, pa.table(columns, names=list(spec.columns)), keys, task.start)
+    outcome = StepResult(step.rows, RowSet(), 0, seconds, None, changed=from_indices(corpus.rows[changed]))
+    return TaskResult([outcome], tiles, None)
+
+
+def _differs(old: pa.Array, new: pa.Array) -> Mask:
+    if not old.type.num_fields and not isinstance(old.type, pa.BaseExtensionType):
+        return to_mask(pc.coalesce(pc.not_equal(old, new), pc.xor(old.is_null(), new.is_null())))
+    if old.null_count == len(old):
+        return to_mask(new.is_valid())
+    return np.array([one != other for one, other in zip(old.to_pylist(), new.to_pylist(), strict=True)], dtype=bool)
