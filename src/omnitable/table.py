@@ -64,16 +64,23 @@ class Table:
         skip_bad_files: bool = False,
         dry_run: bool = False,
         workers: int | None = None,
-        **reader_options: Any,
+        delimiter: str | None = None,
+        no_header: bool = False,
+        header_line: int | None = None,
+        no_quotes: bool = False,
+        sheet: Names = (),
+        records: str | None = None,
     ) -> IngestReport:
-        """Add one batch from files, folders, globs or URLs. `map` is {field: column}."""
-        from omnitable.ingest.pipeline import Options, ingest
+        """Add one batch from files, folders, globs or URLs. `map` is {field: column}. See docs/ingest.md."""
+        from omnitable.ingest.options import Options, reading_of
+        from omnitable.ingest.pipeline import ingest
 
         options = Options(
             batch=batch,
             mapping=dict(map or {}),
             format=format,
-            encoding=encoding,
+            reading=reading_of(encoding, delimiter, no_header, header_line, no_quotes, records),
+            sheets=tuple(_names(sheet)),
             labels={str(name): str(value) for name, value in (labels or {}).items()},
             keys=tuple(_names(key)),
             keep_duplicates=keep_duplicates,
@@ -81,12 +88,12 @@ class Table:
             skip_bad_files=skip_bad_files,
             dry_run=dry_run,
             workers=workers,
-            reader_options=reader_options,
         )
-        paths = [
-            os.fspath(path) for item in sources for path in ([item] if isinstance(item, str | os.PathLike) else item)
-        ]
-        return ingest(self._catalog, self._store, self.name, paths, options)
+        groups = [item if isinstance(item, Iterable) and not isinstance(item, str) else [item] for item in sources]
+        paths = [path for group in groups for path in group]
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise UsageError("A source is a path, a glob or a URL. To ingest records, write them to a file first.")
+        return ingest(self._catalog, self._store, self.name, [os.fspath(path) for path in paths], options)
 
     # Features
 

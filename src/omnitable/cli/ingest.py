@@ -1,6 +1,9 @@
 """The `ingest` command."""
 
-from typing import Any
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,10 +15,15 @@ from omnitable.cli.common import (
     pairs,
     say,
     say_json,
+    say_table,
     workers_option,
     workspace,
 )
+from omnitable.model import display
 from omnitable.model.units import counted, listed
+
+if TYPE_CHECKING:
+    from omnitable.ingest.report import IngestReport
 
 
 @click.command()
@@ -25,33 +33,65 @@ from omnitable.model.units import counted, listed
 @click.option(
     "--map", multiple=True, callback=pairs, metavar="FIELD=COLUMN", help="Rename a field, or lift a nested one."
 )
-@click.option("--format", help="The files' format, where their names do not tell.")
+@click.option(
+    "--format", help="jsonl, json, parquet, arrow, csv, tsv, xlsx, warc, wet, arc, text, html or pdf. Default: by name."
+)
+@click.option("--encoding", help="The encoding of text files. Default: UTF-8.")
 @label_option
 @click.option("--key", multiple=True, metavar="COLUMN", help="Make ids from these columns only.")
 @click.option("--keep-duplicates", is_flag=True, help="Give every record an id of its own.")
 @click.option("--strict", is_flag=True, help="Commit nothing if any record is rejected.")
 @click.option("--skip-bad-files", is_flag=True, help="Go on without files that cannot be read.")
+@click.option("--dry-run", is_flag=True, help="Show the columns and a few rows, and write nothing.")
+@click.option("--delimiter", metavar="CHARACTER", help="CSV: what separates cells. Default: found from the file.")
+@click.option("--no-header", is_flag=True, help="CSV and sheets: the first row is data.")
+@click.option("--header-line", type=int, metavar="N", help="CSV and sheets: the header is on this line.")
+@click.option("--no-quotes", is_flag=True, help="CSV: quotes are text, and enclose nothing.")
+@click.option("--sheet", multiple=True, metavar="NAME", help="Workbooks: read this sheet.")
+@click.option(
+    "--records", metavar="FIELD", help="JSON: the records are the items of this field, or with . of the whole."
+)
 @workers_option
 @json_option
 def ingest(table: str, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Add one batch of rows from files, folders, globs or URLs."""
+    """Add one batch of rows from files, folders, globs, URLs or - (standard input)."""
     report = workspace().table(table).ingest(sources, **options)
-    if report.stray_files:
-        note(f"Skipped {counted(len(report.stray_files), 'file')} with no data: {listed(report.stray_files)}.")
-    if report.held_files:
-        note(f"Skipped {counted(len(report.held_files), 'file')} that the table holds: {listed(report.held_files)}.")
-    note(*(f"Skipped {file}: {problem}." for file, problem in report.bad_files.items()), *report.notes)
-    if report.rejected:
-        note("See what was rejected: " + command_line("sql", "SELECT file, line, reason FROM sys.rejects"))
+    _note_details(report)
     if as_json:
-        say_json(report)
+        say_json(vars(report) | {"sample": None if report.sample is None else _as_json(report.sample)})
     elif report.batch is None:
         say("Nothing new to ingest.")
-    else:
-        counts = (
-            f"{counted(report.rows, 'row')}, {counted(report.duplicates, 'duplicate')}, {report.rejected:,} rejected"
+    elif report.sample is not None:
+        say_table(["column", "type"], report.columns.items())
+        say()
+        say_table(report.sample.column_names, display.rows_of(report.sample))
+        extent = "the beginning of the data" if report.partial else "all the data"
+        say(
+            f"\nDry run of {extent}: {counted(report.rows, 'record')} fit, {report.rejected:,} rejected. Wrote nothing."
         )
-        say(f"Batch {report.batch!r} of {report.table}: {counts}.")
+    else:
+        counts = [counted(report.rows, "row"), counted(report.duplicates, "duplicate"), f"{report.rejected:,} rejected"]
+        say(f"Batch {report.batch!r} of {report.table}: {', '.join(counts)}.")
+
+
+def _note_details(report: IngestReport) -> None:
+    if stray := report.stray_files:
+        note(f"Skipped {counted(len(stray), 'stray file')} (name one to ingest it): {listed(stray)}.")
+    if held := report.held_files:
+        note(f"Skipped {counted(len(held), 'file')} that the table holds: {listed(held)}.")
+    note(*(f"Skipped {file}: {problem}." for file, problem in report.bad_files.items()))
+    if report.skipped:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.skipped_types.items())
+        note(f"Skipped {counted(report.skipped, 'entry', 'entries')} with no row: {kinds}.")
+    note(*report.notes)
+    if report.rejected and report.sample is None:
+        note("See what was rejected: " + command_line("sql", "SELECT file, line, reason FROM sys.rejects"))
+
+
+def _as_json(rows: Any) -> list[Any]:
+    from omnitable.query.json_lines import json_lines
+
+    return [json.loads(line) for line in bytes(json_lines(rows, nan_as_null=True)).split(b"\n")[:-1]]
 
 
 COMMANDS = [ingest]

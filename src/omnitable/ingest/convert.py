@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from omnitable.ingest.shape import EXACT_IN_FLOAT
 from omnitable.model.types import JSON, offsets_of, whole, widen, widens
@@ -54,6 +55,13 @@ def from_array(array: pa.Array, kind: pa.DataType) -> pa.Array | None:
     try:
         if widens(array.type, kind):
             return widen(array, kind)
+        if kind == JSON and array.type == pa.struct([]):
+            return pc.if_else(array.is_valid(), "{}", None).cast(JSON)
+        if pa.types.is_struct(kind) and pa.types.is_struct(array.type) and {*array.type.names} <= {*kind.names}:
+            given = dict(zip(array.type.names, array.flatten(), strict=True))
+            children = [from_array(given.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
+            if all(child is not None for child in children):
+                return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
         both = (array.type, kind)
         if all(map(pa.types.is_integer, both)) or (all(map(pa.types.is_timestamp, both)) and kind.tz == array.type.tz):
             return array.cast(kind)

@@ -1,116 +1,171 @@
-"""Running an ingest's jobs on every core, and remembering finished ones so that a killed ingest can resume."""
+"""Running an ingest's jobs on every core. This process is one of the workers, so none is ever waited for."""
 
-import hashlib
-import pickle
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
 
-import omnitable
+import pyarrow as pa
+
 from omnitable.engines.child import Link
 from omnitable.engines.local import LocalPool
 from omnitable.engines.worker import Worker, WorkerDied
-from omnitable.ingest.formats import load_format
-from omnitable.ingest.formats.base import STRETCH_BYTES, Input, Stretch, whole_file
-from omnitable.ingest.formats.streams import COMPRESSED_SUFFIXES
-from omnitable.ingest.job import Job, JobResult
+from omnitable.ingest import limits, shares
+from omnitable.ingest.formats.base import BadFile, Stretch
+from omnitable.ingest.job import Job, JobResult, Loaded
 from omnitable.ingest.load import load
+from omnitable.ingest.receipts import Receipts
 from omnitable.model.errors import IngestError
 from omnitable.model.progress import progress_bar
-from omnitable.model.units import MB, listed
+from omnitable.model.units import listed
 
-#: Less than this is done before a worker process could have started.
-IN_PROCESS_BYTES = 24 * MB
-#: What opening one more file costs, as bytes of reading.
-FILE_COST = 32 * 1024
+Progress = Callable[[int], None]
+
 ATTEMPTS = 3
+#: Cutting up a sequential file keeps about this many workers busy.
+FED_WORKERS = 4
 
 
-def group_stretches(files: Sequence[Input]) -> list[tuple[Stretch, ...]]:
-    """Large files cut up and small ones put together, in order, the same way on every run."""
-    groups: list[list[Stretch]] = []
-    room = 0
-    for stretch in (stretch for file in files for stretch in _split(file)):
-        if _cost(stretch) > room:
-            groups.append([])
-            room = STRETCH_BYTES
-        groups[-1].append(stretch)
-        room -= _cost(stretch)
-    return [tuple(group) for group in groups]
-
-
-def _split(file: Input) -> list[Stretch]:
-    try:
-        return load_format(file.format).split(file)
-    except Exception:  # Reading it will meet the same fault, and report it.
-        return whole_file(file)
-
-
-def _cost(stretch: Stretch) -> int:
-    packed = stretch.file.format == "parquet" or stretch.file.relative.lower().endswith(COMPRESSED_SUFFIXES)
-    return stretch.size * (3 if packed else 1) + FILE_COST
-
-
-def run_jobs(jobs: Sequence[Job], workers: int, epoch: str) -> list[JobResult]:
-    """`epoch` tells this ingest's receipts from any that an earlier one of the same files left behind."""
-    results = {at: result for at, job in enumerate(jobs) if (result := _recall(job, epoch))}
-    todo = [at for at in range(len(jobs)) if at not in results]
-    total = sum(stretch.size for at in todo for stretch in jobs[at].stretches)
-    with progress_bar("ingest", total, "B") as bar:
-        if len(todo) == 1 or sum(_cost(s) for at in todo for s in jobs[at].stretches) < IN_PROCESS_BYTES:
-            for at in todo:
-                results[at] = load(jobs[at], bar.update)
-            return [results[at] for at in range(len(jobs))]
-        # Taken from the end: files that are too large to share out start first, and the rest go in order.
-        todo.sort(key=lambda at: (sum(map(_cost, jobs[at].stretches)) // (2 * STRETCH_BYTES), -at))
-        pool: LocalPool[tuple[int, JobResult]] = LocalPool(workers)
+def run_jobs(
+    jobs: Sequence[Job], workers: int, receipts: Receipts, is_fatal: Callable[[JobResult], bool]
+) -> list[Loaded]:
+    """For each job, the jobs that it turned into and their results. After a fatal result no more are begun."""
+    sequential = sum(shares.is_sequential(job.stretches) for job in jobs)
+    with progress_bar("ingest", sum(stretch.size for job in jobs for stretch in job.stretches), "B") as bar:
+        if len(jobs) == 1 and not sequential:  # Nothing is finished before everything is, so there is no receipt.
+            return [[(jobs[0], load(jobs[0], bar.update))]]
+        # With enough sequential files to go round, each worker cuts up its own.
+        shared = 0 < sequential < min(workers, FED_WORKERS)
+        queue = _Queue(jobs, receipts, shared, is_fatal, bar.update)
+        helpers = min(workers, len(jobs) + shared * FED_WORKERS) - 1
+        pool: LocalPool[None] = LocalPool(helpers + 1)
         with pool:
-            while todo or pool.busy:
-                while todo and pool.busy < pool.size:
-                    at = todo.pop()
-                    pool.submit(_supervise, at, jobs[at], epoch, bar.update)
-                results.update([pool.next_result()])
-    return [results[at] for at in range(len(jobs))]
+            for _ in range(helpers):
+                pool.submit(_supervise, queue, receipts, bar.update)
+            try:
+                queue.drain(lambda job: _run(job, receipts, bar.update))
+                while pool.busy:
+                    pool.next_result()
+            finally:
+                queue.is_closed = True
+    return [sorted(loaded, key=lambda pair: pair[0].stretches[0].start) for loaded in queue.results]
 
 
-def _supervise(
-    worker: Worker, at: int, job: Job, epoch: str, on_progress: Callable[[int], None]
-) -> tuple[int, JobResult]:
-    for _ in range(ATTEMPTS):
+class _Queue:
+    """Jobs for several threads to take. Whichever takes a part of a sequential file is the one to cut it off."""
+
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        receipts: Receipts,
+        shared: bool,
+        is_fatal: Callable[[JobResult], bool],
+        on_progress: Progress,
+    ) -> None:
+        self.results: list[Loaded] = [[] for _ in jobs]
+        self.is_closed = False
+        self._is_fatal, self._on_progress = is_fatal, on_progress
+        self._lock = threading.Lock()
+        self._todo = self._unfinished(jobs, receipts, shared)
+
+    def drain(self, run: Callable[[Job], Loaded]) -> None:
         try:
-            return at, worker.call(_load_and_record, (job, epoch), on_progress)
-        except WorkerDied as death:
-            cause = str(death)
-    files = listed([stretch.file.source.uri for stretch in job.stretches], 3)
-    raise IngestError(f"A worker died {ATTEMPTS} times while reading {files}: {cause}. Nothing was committed.")
+            while taken := self._take():
+                self._add(taken[0], run(taken[1]))
+                del taken  # It may carry a file's content.
+        except BaseException:
+            self.is_closed = True
+            raise
+
+    def _take(self) -> tuple[int, Job] | None:
+        with self._lock:
+            return None if self.is_closed else next(self._todo, None)
+
+    def _add(self, at: int, loaded: Loaded) -> None:
+        self.results[at].extend(loaded)
+        if any(self._is_fatal(result) for _, result in loaded):
+            self.is_closed = True
+
+    def _unfinished(self, jobs: Sequence[Job], receipts: Receipts, shared: bool) -> Iterator[tuple[int, Job]]:
+        # Files that are too large to share out start first, and the rest go in order.
+        for at, job in sorted(enumerate(jobs), key=lambda pair: -(_cost(pair[1]) // (2 * limits.STRETCH_BYTES))):
+            if recalled := _recall_all(job, receipts):
+                self._add(at, recalled)
+                self._on_progress(sum(stretch.size for stretch in job.stretches))
+            elif shared and shares.is_sequential(job.stretches):
+                try:
+                    yield from ((at, replace(job, stretches=(part,))) for part in shares.cut(job.stretches[0]))
+                except BadFile as problem:
+                    self._add(at, _failed(job, problem))
+            else:
+                yield at, job
 
 
-def _load_and_record(argument: tuple[Job, str], link: Link) -> JobResult:
-    job, epoch = argument
-    result = load(job, link.note)
-    if not any(stretch.problem for stretch in result.stretches):
-        result.has_receipt = True
-        job.store.put(_receipt(job, epoch), pickle.dumps(result))
-    return result
+def _cost(job: Job) -> int:
+    return sum(map(shares.cost, job.stretches))
 
 
-def _receipt(job: Job, epoch: str) -> str:
-    # The types are left out: whether a result still serves is checked in any case.
-    essence = (omnitable.__version__, epoch, job.stretches, sorted(job.mapping.items()), job.id_rule, job.table)
-    return f"receipts/{hashlib.sha256(repr(essence).encode(errors='surrogateescape')).hexdigest()[:32]}"
+def _recall_all(job: Job, receipts: Receipts) -> Loaded:
+    """The whole job's results, or none."""
+    if not shares.is_sequential(job.stretches):
+        return [(job, result)] if (result := receipts.recall(job)) else []
+    loaded = []
+    for number in count():
+        for stop in (number + 1, None):
+            part = replace(job, stretches=(Stretch(job.stretches[0].file, number, stop),))
+            if result := receipts.recall(part):
+                loaded.append((part, result))
+                break
+        if not result or stop is None:
+            break
+    return loaded if result else []
 
 
-def _recall(job: Job, epoch: str) -> JobResult | None:
-    store, path = job.store, _receipt(job, epoch)
-    if not store.exists(path):
-        return None
-    try:
-        with store.open(path) as stream:
-            result: JobResult = pickle.loads(stream.read())
-    except (OSError, pickle.UnpicklingError):  # Another ingest of the same files has just finished.
-        return None
-    usable = job.types is None or result.serves(job.types)
-    return result if usable and all(store.exists(file.path) for file in result.files()) else None
+def _run(job: Job, receipts: Receipts, on_progress: Progress) -> Loaded:
+    if shares.is_sequential(job.stretches):
+        loaded: Loaded = []
+        try:
+            for part in shares.cut(job.stretches[0]):
+                loaded += _run(replace(job, stretches=(part,)), receipts, on_progress)
+                if loaded[-1][1].has_problem():
+                    break
+        except BadFile as problem:
+            loaded += _failed(job, problem)
+        return loaded
+    if result := receipts.recall(job):
+        on_progress(sum(stretch.size for stretch in job.stretches))
+    elif not (result := load(job, on_progress)).has_problem():
+        receipts.record(job, result)
+    return [(replace(job, stretches=tuple(replace(s, chunks=None) if s.chunks else s for s in job.stretches)), result)]
 
 
-def forget(jobs: Sequence[Job], epoch: str) -> None:
-    for job in jobs:
-        job.store.remove(_receipt(job, epoch))
+def _failed(job: Job, problem: BadFile) -> Loaded:
+    result = JobResult.begin(job)
+    result.fail(0, str(problem))
+    return [(job, result)]
+
+
+def _supervise(worker: Worker, queue: _Queue, receipts: Receipts, on_progress: Progress) -> None:
+    def run(job: Job) -> Loaded:
+        for _ in range(ATTEMPTS):
+            try:
+                loaded: Loaded = worker.call(_run_in_worker, (job, receipts), on_progress)
+                return loaded
+            except WorkerDied as death:
+                cause = str(death)
+        files = listed([stretch.file.source.uri for stretch in job.stretches], 3)
+        raise IngestError(f"A worker died {ATTEMPTS} times while reading {files}: {cause}. Nothing was committed.")
+
+    # A worker takes its first job once it has started, by when there may be none left.
+    with suppress(WorkerDied):
+        worker.call(_start, None, on_progress)
+    queue.drain(run)
+
+
+def _start(_: None, link: Link) -> None:
+    pa.array([])  # Arrow's first conversion imports more.
+
+
+def _run_in_worker(argument: tuple[Job, Receipts], link: Link) -> Loaded:
+    return _run(*argument, link.note)

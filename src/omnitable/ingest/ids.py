@@ -1,6 +1,6 @@
 """Record ids: the first 16 bytes of the SHA-256 of a record's canonical form.
 
-The form is part of the stored format, and is specified in docs/format.md. Scalars are encoded in one place, a column
+The form is part of the stored format, and is specified in docs/ids.md. Scalars are encoded in one place, a column
 at a time; Python values are first sorted by kind into such columns.
 """
 
@@ -8,6 +8,7 @@ import decimal
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from itertools import chain
 from typing import Any
@@ -30,9 +31,10 @@ def hash_forms(forms: pa.Array) -> pa.Array:
     )
 
 
-def with_origin(forms: pa.Array, origin: str, positions: Indices) -> pa.Array:
-    """Forms that differ for equal records from different places."""
-    return _join(forms, b"@" + origin.encode(errors="surrogateescape"), _fixed(positions, "<i8"))
+def with_origin(forms: pa.Array, origins: Sequence[str], counts: Sequence[int], positions: Indices) -> pa.Array:
+    """Forms that differ for equal records from different places. Each origin is that of `counts` rows."""
+    places = pa.array([origin.encode() for origin in origins], _BYTES).take(np.repeat(range(len(origins)), counts))
+    return _join(forms, b"@", places, _fixed(positions, "<i8"))
 
 
 def is_empty(forms: pa.Array) -> pa.Array:
@@ -41,11 +43,17 @@ def is_empty(forms: pa.Array) -> pa.Array:
 
 def of_columns(columns: Mapping[str, pa.Array], length: int) -> pa.Array:
     """The form of each row of these columns, as an object."""
-    keys = sorted(columns)
-    encoded = of_array(pa.array(keys, pa.string())).to_pylist()
-    members = [_join(key, *_parts(columns[name])) for key, name in zip(encoded, keys, strict=True)]
-    opening = pa.repeat(_constant(b"{"), length)
-    return pc.binary_join_element_wise(opening, *members, _constant(b"}"), _constant(b""), null_handling="replace")
+    return _of_objects({name: _parts(column) for name, column in columns.items()}, length)
+
+
+def _of_objects(members: Mapping[str, list[Any]], length: int) -> pa.Array:
+    pieces = [pa.repeat(_constant(b"{"), length)]
+    for name in sorted(members):
+        key = b"s" + len(name.encode()).to_bytes(4, "little") + name.encode()
+        has_nulls = any(part.null_count for part in members[name] if not isinstance(part, bytes))
+        # A member with a NULL part has to vanish whole, which takes a join of its own.
+        pieces += [_join(key, *members[name])] if has_nulls else [key, *members[name]]
+    return _join(*pieces, b"}", null_handling="replace")
 
 
 def of_array(array: pa.Array) -> pa.Array:
@@ -68,6 +76,9 @@ def of_values(values: Sequence[Any]) -> pa.Array:
 
 def _of_alike(values: Sequence[Any], kind: type) -> pa.Array:
     if kind is dict:
+        keys = set().union(*values)
+        if len(keys) * 16 <= len(values) and len(keys) <= 32 and all(type(key) is str for key in keys):
+            return _of_objects({key: [of_values([item.get(key) for item in values])] for key in keys}, len(values))
         members = [sorted((item for item in value.items() if item[1] is not None), key=_key) for value in values]
         flat = list(chain.from_iterable(members))
         pairs = _join(of_values([key for key, _ in flat]), of_values([item for _, item in flat]))
@@ -166,10 +177,12 @@ def _fixed(numbers: Any, layout: Any) -> pa.Array:
     return pa.Array.from_buffers(_BYTES, len(data), [None, pa.py_buffer(offsets), pa.py_buffer(data.view(np.uint8))])
 
 
+@lru_cache(maxsize=4096)
 def _constant(data: bytes) -> pa.Scalar:
     return pa.scalar(data, _BYTES)
 
 
-def _join(*parts: Any) -> pa.Array:
-    """End to end, row by row. NULL where any part is."""
-    return pc.binary_join_element_wise(*(_constant(p) if isinstance(p, bytes) else p for p in parts), _constant(b""))
+def _join(*parts: Any, null_handling: str = "emit_null") -> pa.Array:
+    """End to end, row by row. By default NULL where any part is."""
+    pieces = [_constant(part) if isinstance(part, bytes) else part for part in parts]
+    return pc.binary_join_element_wise(*pieces, _constant(b""), null_handling=null_handling)

@@ -13,8 +13,6 @@ from omnitable.model.entries import Column, IdRule, IndexRun, StoredFile, Tile
 from omnitable.model.types import widens
 from omnitable.storage.store import Store
 
-MOST_COLUMNS = 5000
-
 #: By source field.
 Types = dict[str, pa.DataType]
 
@@ -86,6 +84,16 @@ class JobResult:
     notes: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
 
+    @classmethod
+    def begin(cls, job: Job) -> "JobResult":
+        return cls([StretchResult() for _ in job.stretches])
+
+    def fail(self, stretch: int, problem: str) -> None:
+        self.stretches[stretch].problem, self.complete = problem, False
+
+    def has_problem(self) -> bool:
+        return any(stretch.problem for stretch in self.stretches)
+
     def files(self) -> list[StoredFile]:
         found = [tile.file for segment in self.segments for tile in segment.tiles]
         found += [segment.id_run.file for segment in self.segments if segment.id_run]
@@ -93,10 +101,16 @@ class JobResult:
 
     def serves(self, types: Types) -> bool:
         """Whether what was written can be read as `types`, and is what a pass with those types would have kept."""
-        if not self.complete or any(types[name] != kind for used in self.strict_about for name, kind in used.items()):
+        if not self.complete or any(
+            types.get(name) != kind for used in self.strict_about for name, kind in used.items()
+        ):
             return False
         inexact = self.shape.inexact_paths()
         return all(can_follow(segment.types, types, inexact) for segment in self.segments)
+
+
+#: Jobs in the order of their rows.
+Loaded = list[tuple[Job, JobResult]]
 
 
 def can_follow(written: Types, types: Types, inexact: frozenset[Path]) -> bool:
@@ -105,4 +119,4 @@ def can_follow(written: Types, types: Types, inexact: frozenset[Path]) -> bool:
         return kind is not None and pa.types.is_floating(kind)
 
     rounds = any(is_float(types, path) and not is_float(written, path) for path in inexact if path[0] in written)
-    return not rounds and all(widens(kind, types[name]) for name, kind in written.items())
+    return not rounds and all(name in types and widens(kind, types[name]) for name, kind in written.items())

@@ -1,6 +1,7 @@
 """Inside the commit: give loaded rows their numbers, their columns and their place in the id index."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from omnitable.catalog.commit import Commit
-from omnitable.ingest.job import Job, JobResult, Types
+from omnitable.ingest.job import Loaded, Types
 from omnitable.ingest.shape import Shape
 from omnitable.model import names
 from omnitable.model.entries import Column, IndexRun, Origin
@@ -62,7 +63,7 @@ def land(
     change: Commit,
     store: Store,
     state: TableState | None,
-    loaded: Sequence[tuple[Job, JobResult]],
+    loaded: Loaded,
     columns: Columns,
     name: str,
     labels: dict[str, str],
@@ -110,16 +111,18 @@ def _index(change: Commit, store: Store, state: TableState | None, runs: list[In
     return len(duplicates | deleted)
 
 
-def _origins(batch: int, row: int, loaded: Sequence[tuple[Job, JobResult]]) -> Iterator[Origin]:
+def _origins(batch: int, row: int, loaded: Loaded) -> Iterator[Origin]:
     base, checksum = 0, None
     for job, result in loaded:
-        parts = [part for segment in result.segments for part in segment.parts]
+        parts = defaultdict(list)
+        for part in (part for segment in result.segments for part in segment.parts):
+            parts[part.stretch].append((part.rows, part.rejects))
         for number, (stretch, outcome) in enumerate(zip(job.stretches, result.stretches, strict=True)):
             if stretch.start == 0:
                 base, checksum = 0, outcome.checksum
             source = replace(stretch.file.source, checksum=checksum)
             # A file with no records is listed too, so that it counts as held.
-            for rows, rejects in [(p.rows, p.rejects) for p in parts if p.stretch == number] or [(0, None)]:
+            for rows, rejects in parts[number] or [(0, None)]:
                 yield Origin(batch, source, row, row + rows, base, rejects)
                 row += rows
             base += outcome.end

@@ -1,64 +1,40 @@
 """An ingest from start to finish: find files, load them, settle the types, commit one batch."""
 
 import time
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 from omnitable.catalog.commit import commit
 from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import find_table
 from omnitable.engines.local import worker_count
-from omnitable.ingest import dispatch, landing
-from omnitable.ingest.formats.base import Input, Stretch
-from omnitable.ingest.job import Job, JobResult, StretchResult, Types, resolve_types
-from omnitable.ingest.load import file_checksum
+from omnitable.ingest import checks, dispatch, landing, preview, shares
+from omnitable.ingest.formats.base import Input
+from omnitable.ingest.job import Job, JobResult, Loaded, Types, resolve_types
+from omnitable.ingest.options import Options
+from omnitable.ingest.receipts import Receipts
 from omnitable.ingest.report import IngestReport, describe_batch
-from omnitable.ingest.shape import Shape, show_path
-from omnitable.ingest.sources import default_batch_name, find_files
-from omnitable.model import names
+from omnitable.ingest.shape import Shape
+from omnitable.ingest.sources.find import default_batch_name, find_files
 from omnitable.model.entries import IdRule
-from omnitable.model.errors import IngestError, UsageError, suggestion
+from omnitable.model.errors import IngestError, UsageError
 from omnitable.model.state import TableState
-from omnitable.model.units import counted, listed
+from omnitable.model.units import counted
 from omnitable.storage.store import Store
-
-Loaded = list[tuple[Job, JobResult]]
-
-
-@dataclass(frozen=True)
-class Options:
-    batch: str | None = None
-    mapping: Mapping[str, str] = field(default_factory=dict)
-    format: str | None = None
-    encoding: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-    keys: tuple[str, ...] = ()
-    keep_duplicates: bool = False
-    strict: bool = False
-    skip_bad_files: bool = False
-    dry_run: bool = False
-    workers: int | None = None
-    reader_options: Mapping[str, Any] = field(default_factory=dict)
 
 
 def ingest(catalog: Catalog, store: Store, table: str, sources: Sequence[str], options: Options) -> IngestReport:
-    if not sources:
-        raise UsageError("Name at least one file, folder, glob or URL to ingest.")
-    if options.batch is not None and not options.batch.strip():
-        raise UsageError("A batch's name cannot be empty.")
-    if options.keys and options.keep_duplicates:
-        raise UsageError("--key and --keep-duplicates are different rules for ids. Choose one.")
+    if not sources or not all(sources):
+        raise UsageError("Name at least one file, folder, glob or URL to ingest, and no empty one.")
     started = time.monotonic()
-    with find_files(sources, options.format, options.encoding) as found:
-        run = _Ingest(catalog, store, table, options, default_batch_name(sources))
+    run = _Ingest(catalog, store, table, options, default_batch_name(sources))
+    with find_files(sources, options.format, options.reading, options.sheets, catalog.root) as found:
         run.report.stray_files = found.stray
         try:
             while not run.attempt(found.files):
                 pass
         except IngestError:
-            run.discard_all()
+            run.discard()
             raise
     run.report.seconds = time.monotonic() - started
     return run.report
@@ -70,127 +46,82 @@ class _Ingest:
         self.options, self.default_name = options, default_name
         self.workers = worker_count(options.workers)
         self.report = IngestReport(table)
-        self._loaded: dict[tuple[Stretch, ...], tuple[Job, JobResult]] = {}
-        self._epoch = ""
+        self._loaded: dict[tuple[shares.Share, IdRule], Loaded] = {}
+        self._receipts = Receipts("")
 
     def attempt(self, files: Sequence[Input]) -> bool:
         """Get one step nearer to the commit. Loaded files are kept from one attempt to the next."""
-        state = find_table(self.catalog, self.table)
-        self._epoch = str([batch.id for batch in state.all_batches if batch.deleted] if state else [])
-        rule = self._id_rule(state)
-        files = [file for file in self._not_held(state, files) if file.source.uri not in self.report.bad_files]
-        if not files and self.report.held_files:
-            return True
-        name = self._batch_name(state)
+        state, options, report = find_table(self.catalog, self.table), self.options, self.report
+        self._receipts = Receipts(str([batch.id for batch in state.all_batches if batch.deleted] if state else []))
         held = {column.source_field or "": column for column in state.source_columns} if state else {}
-        groups = dispatch.group_stretches(files)
-        jobs = [Job(self.store, self.table, group, dict(self.options.mapping), rule, held) for group in groups]
-        self._run(
-            [job for job in jobs if job.stretches not in self._loaded or self._loaded[job.stretches][0].id_rule != rule]
-        )
-        loaded = [self._loaded[group] for group in groups]
-        if self._set_aside_bad_files(loaded):
+        template = Job(self.store, self.table, (), dict(options.mapping), checks.id_rule(state, options), held)
+        report.held_files = checks.held_files(state, files)
+        known = set(report.held_files)
+        new = [file for file in files if file.source.uri not in known]
+        # What is left may be only the bad or empty files of a command that has been run before.
+        if not known:
+            checks.batch_name(state, options.batch, self.default_name)
+
+        if options.dry_run:
+            jobs = [preview.sample_job(template, [file for file in new if file.source.uri not in report.bad_files])]
+            loaded = preview.read_beginnings(jobs[0])
+        else:
+            jobs = self._jobs(template, new)
+            self._run([job for job in jobs if _key(job) not in self._loaded])
+            loaded = [pair for job in jobs for pair in self._loaded.get(_key(job), ())]
+        if bad := checks.bad_files(loaded, options, len(files)):
+            report.bad_files |= bad
             return False
-        shape = Shape()
-        for _, result in loaded:
-            shape.add(result.shape)
+        if not any(stretch.accepted for _, result in loaded for stretch in result.stretches):
+            if not known:
+                raise checks.no_records(loaded, report.bad_files)
+            self.discard()
+            return True
+
+        name = checks.batch_name(state, options.batch, self.default_name)
+        shape = checks.total_shape(loaded)
         types = resolve_types(shape, held)
-        if outdated := [replace(job, types=types) for job, result in loaded if not result.serves(types)]:
-            self._run(outdated)
+        unmatched = checks.unmatched_mappings(options.mapping, loaded, shape)
+        if options.dry_run:
+            report.partial = not loaded[0][1].complete or len(jobs[0].stretches) + len(report.bad_files) < len(new)
+        if unmatched and not report.partial:
+            raise IngestError("\n".join(unmatched))
+        if options.dry_run:
+            columns = landing.plan_columns(state, types, shape, 0)
+            report.sample = preview.first_rows(jobs[0], types, columns)
+            report.notes += unmatched
+            self._describe(name, loaded, shape, columns)
+            return True
+        if outdated := [job for job in jobs if not all(r.serves(types) for _, r in self._loaded[_key(job)])]:
+            self._run([replace(job, types=types) for job in outdated])
             return False
-        self._check_records(loaded, shape)
-        return self._commit(state, rule, name, loaded, shape, types)
+        return self._commit(state, template.id_rule, name, loaded, shape, types)
+
+    def _jobs(self, template: Job, files: Sequence[Input]) -> list[Job]:
+        # Bad files go after the dividing, so that the shares without one stay as they were.
+        bad = self.report.bad_files
+        good = [tuple(part for part in share if part.file.source.uri not in bad) for share in shares.divide(files)]
+        return [replace(template, stretches=share) for share in good if share]
 
     def _run(self, jobs: Sequence[Job]) -> None:
-        for job, result in zip(jobs, dispatch.run_jobs(jobs, self.workers, self._epoch), strict=True):
-            self._loaded[job.stretches] = job, result
+        def is_fatal(result: JobResult) -> bool:
+            is_refused = self.options.strict and any(stretch.rejected for stretch in result.stretches)
+            return not self.options.skip_bad_files and (is_refused or result.has_problem())
 
-    def discard_all(self) -> None:
-        """After a refusal. Files that a receipt lists stay: the next try, or one running now, may use them."""
-        for _, result in self._loaded.values():
-            if not result.has_receipt:
-                for file in result.files():
-                    self.store.remove(file.path)
+        results = dispatch.run_jobs(jobs, self.workers, self._receipts, is_fatal) if jobs else []
+        for job, loaded in zip(jobs, results, strict=True):
+            self._remove_files(self._loaded.pop(_key(job), []))
+            if loaded:
+                self._loaded[_key(job)] = loaded
 
-    # Before reading
+    def discard(self) -> None:
+        while self._loaded:
+            self._remove_files(self._loaded.popitem()[1])
 
-    def _id_rule(self, state: TableState | None) -> IdRule:
-        asked = IdRule(tuple(sorted(set(self.options.keys))), self.options.keep_duplicates)
-        if state and asked not in (IdRule(), state.id_rule):
-            rule = state.id_rule
-            held = "--keep-duplicates" if rule.keep_duplicates else " ".join(f"--key {key}" for key in rule.keys)
-            raise IngestError(
-                f"Table {state.name!r} makes ids {f'by {held}' if held else 'from whole records'}, and a table keeps "
-                "its rule. Leave the option out, or ingest into a new table."
-            )
-        return state.id_rule if state else asked
-
-    def _not_held(self, state: TableState | None, files: Sequence[Input]) -> list[Input]:
-        known = defaultdict(set)
-        if state:
-            live = {batch.id for batch in state.batches}
-            for origin in state.origins:
-                if origin.batch in live:
-                    known[origin.source.uri, origin.source.size].add(origin.source)
-
-        def is_held(file: Input) -> bool:
-            alike = known.get((file.source.uri, file.source.size), ())
-            if any(source.stamp == file.source.stamp for source in alike):
-                return True
-            checksums = {source.checksum for source in alike if source.checksum}
-            return bool(checksums) and file_checksum(file.location, file.source.size) in checksums
-
-        held = [is_held(file) for file in files]
-        self.report.held_files = [file.source.uri for file, skip in zip(files, held, strict=True) if skip]
-        return [file for file, skip in zip(files, held, strict=True) if not skip]
-
-    def _batch_name(self, state: TableState | None) -> str:
-        batches = state.batches if state else []
-        if self.options.batch is None:
-            return names.free_name(self.default_name, {names.fold(batch.name) for batch in batches}, "-")
-        if any(batch.name == self.options.batch for batch in batches):
-            raise IngestError(
-                f"Table {self.table!r} already has a batch {self.options.batch!r}, with other data. "
-                "Choose another name, or delete that batch first."
-            )
-        return self.options.batch
-
-    # After reading
-
-    def _set_aside_bad_files(self, loaded: Loaded) -> bool:
-        by_file: dict[str, list[StretchResult]] = defaultdict(list)
-        for job, result in loaded:
-            for stretch, outcome in zip(job.stretches, result.stretches, strict=True):
-                by_file[stretch.file.source.uri].append(outcome)
-        bad = {}
-        for uri, outcomes in by_file.items():
-            accepted, rejected = sum(o.accepted for o in outcomes), sum(o.rejected for o in outcomes)
-            if problem := next((outcome.problem for outcome in outcomes if outcome.problem), None):
-                bad[uri] = problem
-            elif rejected and self.options.strict:
-                raise IngestError(f"{uri}: {_first_reject(outcomes)}. Nothing was committed, because of --strict.")
-            elif rejected > accepted:
-                share = f"{rejected:,} of its {counted(accepted + rejected, 'record')}"
-                bad[uri] = f"{share} would be rejected; the first, {_first_reject(outcomes)}"
-        if bad and not self.options.skip_bad_files:
-            problems = "".join(f"{uri}: {problem}.\n" for uri, problem in list(bad.items())[:10])
-            way_out = " Pass --skip-bad-files to go on without them." if len(by_file) > len(bad) else ""
-            raise IngestError(f"{problems}Nothing was committed.{way_out}")
-        self.report.bad_files |= bad
-        return bool(bad)
-
-    def _check_records(self, loaded: Loaded, shape: Shape) -> None:
-        if not any(stretch.accepted for _, result in loaded for stretch in result.stretches):
-            problems = "".join(f"\n{uri}: {problem}." for uri, problem in list(self.report.bad_files.items())[:10])
-            files = list(dict.fromkeys(stretch.file.source.uri for job, _ in loaded for stretch in job.stretches))
-            raise IngestError(f"There are no records in {listed(files, 3) or 'the files that can be read'}.{problems}")
-        matched = set().union(*(result.matched for _, result in loaded))
-        for source, column in self.options.mapping.items():
-            if source not in matched and column not in (shape.fields or ()):
-                known = [show_path(path) for path, _ in shape.walk() if path]
-                raise IngestError(
-                    f"--map {source}={column}: no record has a field {source!r}.{suggestion(source, known)}"
-                )
+    def _remove_files(self, loaded: Loaded) -> None:
+        """Files that a receipt has listed are left to `maintain`: the next try, or one running now, may use them."""
+        for file in (file for _, result in loaded if not result.has_receipt for file in result.files()):
+            self.store.remove(file.path)
 
     def _commit(
         self, state: TableState | None, rule: IdRule, name: str, loaded: Loaded, shape: Shape, types: Types
@@ -205,27 +136,28 @@ class _Ingest:
             columns = landing.plan_columns(newest, types, shape, change.next_column_id())
             labels = dict(self.options.labels)
             report.duplicates, spent = landing.land(change, self.store, newest, loaded, columns, name, labels)
-            outcomes = [stretch for _, result in loaded for stretch in result.stretches]
-            report.rows = sum(outcome.accepted for outcome in outcomes) - report.duplicates
-            report.rejected = sum(outcome.rejected for outcome in outcomes)
+            self._describe(name, loaded, shape, columns)
             change.summary = f"{name}: {counted(report.rows, 'row')}"
-        report.batch = name
-        report.files = sum(stretch.start == 0 for job, _ in loaded for stretch in job.stretches)
-        describe_batch(report, shape, columns, (result for _, result in loaded))
-        dispatch.forget([job for job, _ in self._loaded.values()], self._epoch)
+        for job, result in (pair for pairs in self._loaded.values() for pair in pairs):
+            if result.has_receipt:
+                self._receipts.forget(job)
         for run in spent:
             self.store.remove(run.file.path)
         return True
 
+    def _describe(self, name: str, loaded: Loaded, shape: Shape, columns: landing.Columns) -> None:
+        report = self.report
+        outcomes = [stretch for _, result in loaded for stretch in result.stretches]
+        report.batch = name
+        report.rows = sum(outcome.accepted for outcome in outcomes) - report.duplicates
+        report.rejected = sum(outcome.rejected for outcome in outcomes)
+        report.files = sum(stretch.start == 0 for job, _ in loaded for stretch in job.stretches)
+        describe_batch(report, shape, columns, (result for _, result in loaded))
+
+
+def _key(job: Job) -> tuple[shares.Share, IdRule]:
+    return job.stretches, job.id_rule
+
 
 def _layout(state: TableState) -> object:
     return state.id, state.all_batches, state.source_columns
-
-
-def _first_reject(outcomes: Sequence[StretchResult]) -> str:
-    base = 0
-    for outcome in outcomes:
-        if outcome.first_reject:
-            return f"record {base + outcome.first_reject.position:,}: {outcome.first_reject.reason}"
-        base += outcome.end
-    raise AssertionError("no record was rejected")

@@ -1,25 +1,37 @@
 """From a block of records to typed columns with ids."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from omnitable.ingest import convert, ids
-from omnitable.ingest.formats.base import BadFile, Block, Reject, Stretch
-from omnitable.ingest.job import MOST_COLUMNS, Job, JobResult, Types, resolve_types
+from omnitable.ingest.formats.base import Block, Reject
+from omnitable.ingest.job import Job, JobResult, Types, resolve_types
 from omnitable.ingest.mapping import Clash, map_columns, map_record
+from omnitable.model.rows import Indices
 from omnitable.model.types import describe_type, to_mask
+
+#: By place in the block, the reason.
+Refused = dict[int, str]
 
 
 class Rows(NamedTuple):
     ids: pa.Array
-    positions: pa.Array
+    positions: Indices
+    #: The job's stretch that each row is from.
+    stretches: Indices
     #: By field. A field that the block lacks is left out.
     columns: dict[str, pa.Array]
-    rejects: list[Reject]
+    #: Each with its stretch.
+    rejects: list[tuple[int, Reject]]
+
+    def counts(self) -> dict[int, int]:
+        """How many rows each stretch has."""
+        counts = np.bincount(self.stretches)
+        return {number: int(counts[number]) for number in np.flatnonzero(counts).tolist()}
 
 
 class Preparer:
@@ -29,65 +41,62 @@ class Preparer:
         self.job, self.result = job, result
         self.types: Types = job.types or {}
 
-    def prepare(self, block: Block, stretch: Stretch) -> Rows:
+    def prepare(self, blocks: Sequence[tuple[int, Block]]) -> Rows:
+        """One block of columns, or any number of blocks of records, each given with its stretch."""
         job, shape = self.job, self.result.shape
-        #: By place in the block.
-        refused: dict[int, str] = {}
-        columns = block.columns
+        counts = [len(block.positions) for _, block in blocks]
+        stretches = np.repeat([number for number, _ in blocks], counts)
+        positions = np.concatenate([block.positions for _, block in blocks])
+        refused: Refused = {}
+        columns = blocks[0][1].columns
         if columns is not None and job.mapping:
             columns = map_columns(columns, job.mapping, self.result.matched)
-        records = self._mapped(block, refused) if columns is None else None
+        records = None
         if columns is None:
-            shape.add_values(records or ())
+            shape.add_values(records := self._records(blocks, refused))
         else:
-            shape.add_columns(columns)
-        if len(shape.fields or ()) > MOST_COLUMNS:
-            raise BadFile(f"its records have more than {MOST_COLUMNS:,} distinct fields. Nest them under one key")
+            shape.add_columns(columns, len(positions))
+        shape.check_width()
         if job.types is None:
             self.types = resolve_types(shape, job.held)
 
-        forms = self._forms(columns, records, len(block.positions))
+        forms = self._forms(columns, records or [], len(positions))
         if keys := job.id_rule.keys:
             for at in np.flatnonzero(to_mask(ids.is_empty(forms))).tolist():
                 refused.setdefault(at, f"it has no value for the table's key ({', '.join(keys)})")
         if job.id_rule.keep_duplicates:
-            source = stretch.file.source
-            forms = ids.with_origin(forms, f"{source.uri}\0{source.stamp}\0{stretch.start}", block.positions)
+            parts = [job.stretches[number] for number, _ in blocks]
+            origins = [f"{part.file.source.uri}\0{part.file.source.stamp}\0{part.start}" for part in parts]
+            forms = ids.with_origin(forms, origins, counts, positions)
 
         typed = {}
-        for name in columns if columns is not None else {key: None for record in records or () for key in record}:
+        for name in columns if columns is not None else set().union(*records or ()):
             array = None if columns is None else convert.from_array(columns[name], self.types[name])
             if array is None:
-                records = self._mapped(block, refused) if records is None else records
+                records = self._records(blocks, refused) if records is None else records
                 array = self._from_records(records, name, refused)
             typed[name] = array
 
-        rows = Rows(ids.hash_forms(forms), pa.array(block.positions), typed, block.rejects)
-        return _without(rows, block, refused) if refused else rows
+        rejects = [(number, reject) for number, block in blocks for reject in block.rejects]
+        rows = Rows(ids.hash_forms(forms), positions, stretches, typed, rejects)
+        return _without(rows, blocks, refused) if refused else rows
 
-    def _mapped(self, block: Block, refused: dict[int, str]) -> list[dict[str, Any]]:
-        if not self.job.mapping:
-            return block.records()
-        records = []
-        for at, record in enumerate(block.records()):
+    def _records(self, blocks: Sequence[tuple[int, Block]], refused: Refused) -> list[dict[str, Any]]:
+        records = [record for _, block in blocks for record in block.records()]
+        for at, record in enumerate(records if self.job.mapping else ()):
             try:
-                records.append(map_record(record, self.job.mapping, self.result.matched))
+                records[at] = map_record(record, self.job.mapping, self.result.matched)
             except Clash as clash:
-                records.append({})
-                refused[at] = str(clash)
+                records[at], refused[at] = {}, str(clash)
         return records
 
-    def _forms(
-        self, columns: Mapping[str, pa.Array] | None, records: list[dict[str, Any]] | None, length: int
-    ) -> pa.Array:
+    def _forms(self, columns: Mapping[str, pa.Array] | None, records: list[dict[str, Any]], length: int) -> pa.Array:
         keys = self.job.id_rule.keys
         if columns is not None:
             return ids.of_columns({name: array for name, array in columns.items() if not keys or name in keys}, length)
-        return ids.of_values(
-            [{key: record.get(key) for key in keys} for record in records or ()] if keys else records or ()
-        )
+        return ids.of_values([{key: record.get(key) for key in keys} for record in records] if keys else records)
 
-    def _from_records(self, records: list[dict[str, Any]], name: str, refused: dict[int, str]) -> pa.Array:
+    def _from_records(self, records: list[dict[str, Any]], name: str, refused: Refused) -> pa.Array:
         values, kind = [record.get(name) for record in records], self.types[name]
         array, misfits = convert.from_values(values, kind)
         for at in misfits:
@@ -98,10 +107,12 @@ class Preparer:
         return array
 
 
-def _without(rows: Rows, block: Block, refused: Mapping[int, str]) -> Rows:
-    places = sorted(refused)
-    raws = zip(places, block.raw_bytes(places), strict=True)
-    rejects = [Reject(int(block.positions[at]), refused[at], raw) for at, raw in raws]
-    keep = np.delete(np.arange(len(block.positions)), places)
+def _without(rows: Rows, blocks: Sequence[tuple[int, Block]], refused: Refused) -> Rows:
+    places = [(number, block, at) for number, block in blocks for at in range(len(block.positions))]
+    rejects = list(rows.rejects)
+    for place, reason in refused.items():
+        number, block, at = places[place]
+        rejects.append((number, Reject(int(block.positions[at]), reason, block.raw_bytes(at))))
+    keep = np.delete(np.arange(len(places)), list(refused))
     columns = {name: array.take(keep) for name, array in rows.columns.items()}
-    return Rows(rows.ids.take(keep), rows.positions.take(keep), columns, sorted(rows.rejects + rejects))
+    return Rows(rows.ids.take(keep), rows.positions[keep], rows.stretches[keep], columns, sorted(rejects))

@@ -11,13 +11,15 @@ from omnitable.ingest.landing import Columns
 from omnitable.ingest.shape import Shape, show_path, type_at
 from omnitable.model.types import JSON, describe_type
 
+MOST_NOTES = 20
+
 
 @dataclass
 class IngestReport:
     """`rows + duplicates + rejected` is the number of records read."""
 
     table: str
-    #: None if every file was held already.
+    #: None if there was nothing new.
     batch: str | None = None
     rows: int = 0
     duplicates: int = 0
@@ -34,6 +36,9 @@ class IngestReport:
     columns: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    #: In a dry run: the first rows, and whether the counts and types are of only a part of the data.
+    sample: pa.Table | None = None
+    partial: bool = False
 
 
 def describe_batch(report: IngestReport, shape: Shape, columns: Columns, results: Iterable[JobResult]) -> None:
@@ -44,7 +49,14 @@ def describe_batch(report: IngestReport, shape: Shape, columns: Columns, results
         notes += result.notes
         skipped += result.skipped
     report.skipped, report.skipped_types = skipped.total(), dict(skipped)
-    report.notes += [f"{count:,} {note}." for note, count in notes.items()]
+    report.notes += [f"{note}{f' ({count:,} times)' * (count > 1)}." for note, count in notes.most_common(MOST_NOTES)]
+    if len(notes) > MOST_NOTES:
+        report.notes.append(f"There are {len(notes) - MOST_NOTES:,} more such notes.")
+    if shape.values == 1 and _may_hold_records(shape):
+        report.notes.append(
+            "All of this is one record. If it holds many, --records FIELD makes a row of each item of that field, "
+            "and --records . of each item of the whole."
+        )
     for old, new in columns.changed:
         if old.type != new.type and not pa.types.is_null(old.type):
             change = "gains fields or wider ones" if new.type.num_fields else f"widens from {old.type} to {new.type}"
@@ -60,3 +72,9 @@ def describe_batch(report: IngestReport, shape: Shape, columns: Columns, results
                 report.notes.append(f"{shown} is text, so its values of other kinds are stored as their JSON text.")
             elif kind == JSON and part.leaves != {JSON} and part.values:
                 report.notes.append(f"{shown} has no regular fields, and is kept as JSON.")
+
+
+def _may_hold_records(record: Shape) -> bool:
+    fields = (record.fields or {}).values()
+    has_long_list = any(field.item and field.item.objects >= 20 for field in fields)
+    return has_long_list or (len(fields) >= 20 and all(field.fields for field in fields))

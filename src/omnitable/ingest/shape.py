@@ -6,15 +6,17 @@ A shape records what kinds of value a field has held. Shapes add up, and the sum
 import datetime
 import decimal
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import chain
+from operator import countOf
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from omnitable.ingest import limits
 from omnitable.model import names
 from omnitable.model.types import BIG_INTEGER, JSON, common_type, widens
 
@@ -36,11 +38,28 @@ _LEAVES = {bool: pa.bool_(), float: pa.float64(), str: pa.string(), bytes: pa.bi
 _HUGE = pa.large_string()
 
 
+class TooWide(Exception):
+    """Records whose own keys are data, and would each become a column."""
+
+
+def _by_key(objects: Sequence[Mapping[Any, Any]], keys: Collection[Any]) -> dict[Any, list[Any]]:
+    """The objects' values by key. Where there are few keys, with None for each object that lacks one."""
+    if len(keys) <= 16:
+        return {key: [item.get(key) for item in objects] for key in keys}
+    members = defaultdict(list)
+    for item in objects:
+        for key, value in item.items():
+            members[key].append(value)
+    return members
+
+
 class Shape:
     def __init__(self, depth: int = 0) -> None:
         #: 0 for whole records.
         self.depth = depth
         self.values = 0
+        #: The latest place that it had among an object's keys. It orders a struct's fields, whatever came first.
+        self.place = 0
         self.leaves: set[pa.DataType] = set()
         #: Whether an integer was seen that a float would round.
         self.inexact = False
@@ -61,13 +80,23 @@ class Shape:
         self.item = self.item or Shape(self.depth + 1)
         return self.item
 
-    def _tracks(self, keys: Any) -> bool:
+    def _tracks(self, keys: Collection[str]) -> bool:
         self.fields = self.fields or {}
-        if self.depth >= MOST_DEPTH or (self.depth and len(self.fields.keys() | keys) > MOST_FIELDS):
+        most = MOST_FIELDS if self.depth else limits.COLUMNS
+        if self.depth >= MOST_DEPTH or len(keys) > most or len(self.fields.keys() | keys) > most:
             self.opaque = True
         if self.opaque:
             self.fields = {}
         return not self.opaque
+
+    def check_width(self) -> None:
+        """For the shape of whole records."""
+        fields = (self.fields or {}).values()
+        way_out = "If the keys are data, --records . makes a row of each; otherwise nest them under one field"
+        if self.opaque:
+            raise TooWide(f"the records have more than {limits.COLUMNS:,} distinct fields. {way_out}")
+        if len(fields) > limits.SPARSE_COLUMNS and sum(f.values for f in fields) * 100 < self.values * len(fields):
+            raise TooWide(f"the records have {len(fields):,} distinct fields, and each has only a few. {way_out}")
 
     def add_values(self, values: Sequence[Any]) -> None:
         kinds = set(map(type, values))
@@ -88,18 +117,27 @@ class Shape:
                 self.leaves.add(_LEAVES[kind] if kind in _LEAVES else _inferred(alike))
 
     def _add_objects(self, objects: Sequence[dict[Any, Any]]) -> None:
-        members = defaultdict(list)
-        for members_of_one in objects:
-            for key, value in members_of_one.items():
-                members[key].append(value)
-        self.opaque |= not all(type(key) is str for key in members)
-        self.objects += sum(any(value is not None for value in item.values()) for item in objects) if self.depth else 0
-        if self._tracks(members.keys()):
-            for key, values in members.items():
-                self._field(key).add_values(values)
+        orders = dict.fromkeys(map(tuple, objects))
+        keys = dict.fromkeys(chain.from_iterable(orders))
+        self.opaque |= not all(type(key) is str for key in keys)
+        if not self._tracks(keys.keys()):
+            return
+        for key, values in _by_key(objects, keys).items():
+            self._field(key).add_values(values)
+        if self.depth:
+            self.objects += sum(len(item) > countOf(item.values(), None) for item in objects)
+            for order in orders:
+                self._place(order)
 
-    def add_columns(self, columns: Mapping[str, pa.Array]) -> None:
+    def _place(self, keys: Collection[str]) -> None:
+        for place, key in enumerate(keys):
+            field = self._field(key)
+            field.place = max(field.place, place)
+
+    def add_columns(self, columns: Mapping[str, pa.Array], rows: int = 0) -> None:
+        self.values += rows
         if self._tracks(columns.keys()):
+            self._place(columns)
             for name, column in columns.items():
                 self._field(name).add_array(column)
 
@@ -125,6 +163,7 @@ class Shape:
     def add(self, other: "Shape") -> None:
         self.values += other.values
         self.objects += other.objects
+        self.place = max(self.place, other.place)
         self.leaves |= other.leaves
         self.inexact |= other.inexact
         self.opaque |= other.opaque
@@ -157,7 +196,7 @@ class Shape:
             return pa.list_(self.item.resolve((*path, ITEM), held.value_type, inexact))
         if pa.types.is_struct(held) and self.fields:
             types = {field.name: field.type for field in held}
-            for name, shape in self.fields.items():
+            for name, shape in self._in_order():
                 if name in types or (len(types) < MOST_FIELDS and _usable([*types, name])):
                     types[name] = shape.resolve((*path, name), types.get(name), inexact)
             return pa.struct(types)
@@ -176,7 +215,7 @@ class Shape:
         if self.item:
             return pa.list_(self.item.resolve((*path, ITEM)))
         if self.fields:
-            return pa.struct({name: shape.resolve((*path, name)) for name, shape in self.fields.items()})
+            return pa.struct({name: shape.resolve((*path, name)) for name, shape in self._in_order()})
         if not self.leaves:
             return pa.null()
         try:
@@ -184,6 +223,26 @@ class Shape:
         except TypeError:
             return pa.string()
         return pa.string() if kind == _HUGE or (self.inexact and pa.types.is_floating(kind)) else kind
+
+    def _in_order(self) -> list[tuple[str, "Shape"]]:
+        return sorted((self.fields or {}).items(), key=lambda field: (field[1].place, field[0]))
+
+    def exact_type(self, path: Path = ()) -> pa.DataType | None:
+        """A type in which Arrow's JSON parser reads such values unchanged, if there is one."""
+        if self.opaque or bool(self.leaves) + bool(self.item) + (self.fields is not None) > 1:
+            return None
+        if self.item:
+            item = self.item.exact_type((*path, ITEM))
+            return None if item is None else pa.list_(item)
+        if self.fields is not None:
+            order = self._in_order() if self.depth else self.fields.items()
+            types = {name: shape.exact_type((*path, name)) for name, shape in order}
+            needs_json = self.depth and self.fields and self._is_irregular(path)
+            return None if needs_json or any(kind is None for kind in types.values()) else pa.struct(types)
+        if self.leaves == {pa.int64(), pa.float64()}:
+            return None if self.inexact else pa.float64()
+        kind = next(iter(self.leaves), pa.null())
+        return kind if len(self.leaves) <= 1 and kind not in (BIG_INTEGER, _HUGE) else None
 
     def _is_irregular(self, path: Path) -> bool:
         if not self.fields or not _usable(list(self.fields)) or (len(path) > 1 and path[-1] in FREE_FORM_FIELDS):

@@ -19,7 +19,8 @@ from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import load_table
 from omnitable.features.declare import Feature, feature
 from omnitable.features.register import register
-from omnitable.ingest.pipeline import Options, ingest
+from omnitable.ingest.options import Options
+from omnitable.ingest.pipeline import ingest
 from omnitable.model import names
 from omnitable.model.entries import Column
 from omnitable.model.errors import DefinitionError, IngestError, not_found

@@ -1,30 +1,44 @@
-"""The formats that ingest reads. Each is a module with a `FORMAT`, imported when a file needs it."""
+"""The formats that ingest reads. Each has a module with a `FORMAT`, imported when a file needs it."""
 
 import importlib
-import os
+from functools import cache
+from typing import NamedTuple
 
 from omnitable.ingest.formats.base import Format
-from omnitable.ingest.formats.streams import COMPRESSED_SUFFIXES
 
-SUFFIXES = {
-    "jsonl": (".jsonl", ".ndjson", ".json"),
-    "parquet": (".parquet", ".pq"),
+
+class Known(NamedTuple):
+    module: str
+    suffixes: str
+
+
+_CODE = (
+    ".py .pyi .pyx .c .h .cc .cpp .cxx .hpp .cu .cs .java .kt .scala .go .rs .swift .m .mm .js .mjs .cjs .jsx .ts "
+    ".tsx .vue .css .scss .php .rb .pl .lua .r .jl .hs .ml .ex .exs .erl .clj .lisp .el .dart .zig .nim .f .f90 .sh "
+    ".bash .zsh .ps1 .bat .sql .proto .asm .s .v .sv .vhd .sol .lean .ipynb"
+)
+CODE_SUFFIXES = frozenset(_CODE.split())
+FORMATS = {
+    "jsonl": Known("jsonl", ".jsonl .ndjson .jsonlines"),
+    "json": Known("jsonl", ".json"),
+    "parquet": Known("parquet", ".parquet .pq .parq"),
+    "arrow": Known("arrow", ".arrow .arrows .feather .ipc"),
+    "csv": Known("delimited", ".csv"),
+    "tsv": Known("delimited", ".tsv .tab"),
+    "xlsx": Known("xlsx", ".xlsx .xlsm .xls .ods"),
+    "warc": Known("warc", ".warc"),
+    "wet": Known("warc", ".wet"),
+    "arc": Known("warc", ".arc"),
+    "text": Known("documents", ".txt .text .md .markdown .mdx .rst .adoc .org .tex " + _CODE),
+    "html": Known("documents", ".html .htm .xhtml"),
+    "pdf": Known("documents", ".pdf"),
 }
+#: One file is one record.
+DOCUMENT_FORMATS = ("text", "html", "pdf")
+FORMAT_OF_SUFFIX = {suffix: name for name, known in FORMATS.items() for suffix in known.suffixes.split()}
 
 
+@cache
 def load_format(name: str) -> Format:
-    found: Format = importlib.import_module(f"{__name__}.{name}").FORMAT
+    found: Format = importlib.import_module(f"{__name__}.{FORMATS[name].module}").FORMAT
     return found
-
-
-def split_suffix(name: str) -> tuple[str, str]:
-    """A file name's stem and lower-cased suffix, with any suffix for compression left out."""
-    stem, suffix = os.path.splitext(name)
-    if suffix.lower() in COMPRESSED_SUFFIXES:
-        stem, suffix = os.path.splitext(stem)
-    return stem, suffix.lower()
-
-
-def format_of(name: str) -> str | None:
-    suffix = split_suffix(name)[1]
-    return next((format for format, suffixes in SUFFIXES.items() if suffix in suffixes), None)

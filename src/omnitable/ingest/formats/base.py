@@ -8,21 +8,31 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from omnitable.ingest.convert import plain_type, to_json
+from omnitable.ingest import limits
+from omnitable.ingest.convert import to_json
 from omnitable.model.entries import SourceFile
 from omnitable.model.rows import Indices
-from omnitable.model.types import whole
-from omnitable.model.units import MB
-
-#: Readers give blocks of about this size, which stay in the processor's cache from parsing to hashing.
-BLOCK_BYTES = 1 * MB
-#: A file that can be split is cut into stretches of about this size.
-STRETCH_BYTES = 32 * MB
-MOST_RECORD_BYTES = 256 * MB
 
 
 class BadFile(Exception):
     """A file that is cut short, unreadable or not of its format. The message does not need to name it."""
+
+
+def too_large(what: str) -> str:
+    return f"{what} more than {limits.RECORD_BYTES >> 20} MiB, which is the limit for one record"
+
+
+class Reading(NamedTuple):
+    """What the user has said about how files are laid out."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    #: 0 if there is no header, None to find it.
+    header_line: int | None = None
+    no_quotes: bool = False
+    sheet: str | None = None
+    #: The field of each JSON value that holds the records.
+    records: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,22 +40,35 @@ class Input:
     """A file to ingest."""
 
     source: SourceFile
-    #: Where to read it: the URI itself, or a temporary copy of a stream.
-    location: str
     #: Its path below the source that the user named.
     relative: str
     format: str
-    encoding: str | None = None
+    reading: Reading
+    #: Where to read it. This may be a temporary copy or hold credentials, so it is no part of the file's identity.
+    location: str = field(repr=False, compare=False)
+    #: None for a local file.
+    filesystem: Any = field(default=None, repr=False, compare=False)
 
 
-class Stretch(NamedTuple):
+class Chunk(NamedTuple):
+    """The UTF-8 text of some whole records."""
+
+    data: bytes
+    #: How many of the file's bytes have been read.
+    offset: int
+
+
+@dataclass(frozen=True)
+class Stretch:
     """The part of a file that one worker reads. The format says what `start` and `stop` count."""
 
     file: Input
     start: int = 0
     stop: int | None = None
     #: Its share of the file's bytes.
-    size: int = 0
+    size: int = field(default=0, repr=False, compare=False)
+    #: Its content, if the file can only be read from the beginning. `start` then counts such stretches.
+    chunks: list[Chunk] | None = field(default=None, repr=False, compare=False)
 
 
 class Reject(NamedTuple):
@@ -68,36 +91,45 @@ class Block:
     rejects: list[Reject] = field(default_factory=list)
     #: The last position that was passed, where blank lines or rejects follow the last record.
     end: int = 0
-    #: How many of the stretch's bytes have been read, for the progress bar.
-    offset: int = 0
+    #: About how many bytes the records have.
+    size: int = 0
+    #: How many of the file's bytes this block accounts for, for the progress bar.
+    progress: int = 0
     #: Things to tell the user, each with how often it happened.
     notes: Counter[str] = field(default_factory=Counter)
     #: By type, entries that are not records at all.
     skipped: Counter[str] = field(default_factory=Counter)
 
-    @classmethod
-    def of_records(cls, records: list[dict[str, Any]], positions: list[int], **details: Any) -> "Block":
-        return cls(np.array(positions, dtype=np.int64), lambda: records, **details)
+    def raw_bytes(self, at: int) -> bytes:
+        return self.raw(at) if self.raw else to_json(self.records()[at]).encode()
 
-    @classmethod
-    def of_arrow(cls, table: pa.Table | pa.RecordBatch, first_position: int) -> "Block":
-        columns: dict[str, pa.Array] = {}
-        for name, column in zip(table.schema.names, table.columns, strict=True):
-            while name in columns:
-                name += "_2"
-            columns[name] = whole(column.cast(plain_type(column.type)))
-            columns[name].validate(full=True)
 
-        def records() -> list[dict[str, Any]]:
-            return list(pa.table(columns).to_pylist(maps_as_pydicts="lossy"))
+class BlockBuilder:
+    """Gathers records that are read one at a time."""
 
-        return cls(np.arange(first_position, first_position + len(table)), records, columns)
+    def __init__(self) -> None:
+        self.size = 0
+        self.rejects: list[Reject] = []
+        self.notes: Counter[str] = Counter()
+        self.skipped: Counter[str] = Counter()
+        self._records: list[dict[str, Any]] = []
+        self._positions: list[int] = []
+        self._raws: list[bytes] = []
 
-    def raw_bytes(self, places: list[int]) -> list[bytes]:
-        if self.raw:
-            return [self.raw(at) for at in places]
-        records = self.records()
-        return [to_json(records[at]).encode() for at in places]
+    def add(self, position: int, record: dict[str, Any], raw: bytes) -> None:
+        self._records.append(record)
+        self._positions.append(position)
+        self._raws.append(raw)
+        self.size += len(raw)
+
+    def reject(self, position: int, reason: str, raw: bytes) -> None:
+        self.rejects.append(Reject(position, reason, raw))
+        self.size += len(raw)
+
+    def finish(self, end: int, progress: int = 0) -> Block:
+        records, positions = self._records, np.array(self._positions, dtype=np.int64)
+        details = self.rejects, end, self.size, progress, self.notes, self.skipped
+        return Block(positions, lambda: records, None, self._raws.__getitem__, *details)
 
 
 def whole_file(file: Input) -> list[Stretch]:
@@ -108,3 +140,5 @@ def whole_file(file: Input) -> list[Stretch]:
 class Format:
     read: Callable[[Stretch], Iterator[Block]]
     split: Callable[[Input], list[Stretch]] = whole_file
+    #: Finds the ends of records without parsing them, so that a file which cannot be split is still shared out.
+    chunks: Callable[[Stretch], Iterator[Chunk]] | None = None

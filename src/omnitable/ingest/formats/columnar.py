@@ -1,0 +1,87 @@
+"""Blocks from data that is already in Arrow's form."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from omnitable.ingest import limits
+from omnitable.ingest.convert import plain_type, to_json
+from omnitable.ingest.formats.base import Block, Reject
+from omnitable.ingest.formats.headers import distinct_names
+from omnitable.model.types import JSON, whole
+
+MOST_BLOCK_ROWS = 32_768
+
+
+def rows_in_block(rows: int, size: int) -> int:
+    """How many rows to take at a time, if `rows` of them had `size` bytes."""
+    return min(MOST_BLOCK_ROWS, max(1, rows * 2 * limits.BLOCK_BYTES // max(1, size)))
+
+
+def blocks_of(batch: pa.RecordBatch, first_position: int) -> Iterator[Block]:
+    step = rows_in_block(len(batch), batch.nbytes)
+    if len(batch) < 2 * step:
+        step = max(1, len(batch))
+    for start in range(0, len(batch), step):
+        yield _block(batch.slice(start, step), first_position + start)
+
+
+def _block(batch: pa.RecordBatch, first_position: int) -> Block:
+    names, notes = distinct_names(batch.schema.names)
+    columns = {name: whole(c.cast(plain_type(c.type))) for name, c in zip(names, batch.columns, strict=True)}
+    positions = np.arange(first_position, first_position + len(batch))
+    rejects = []
+    if invalid := sorted({at for column in columns.values() for at in _invalid_rows(column, 0)}):
+        for at in invalid:
+            row = {name: _with_bytes_for_text(column.slice(at, 1)) for name, column in columns.items()}
+            rejects.append(Reject(int(positions[at]), "a value is not valid UTF-8", to_json(row).encode()))
+        keep = np.delete(np.arange(len(batch)), invalid)
+        columns, positions = {name: column.take(keep) for name, column in columns.items()}, positions[keep]
+
+    @cache
+    def records() -> list[dict[str, Any]]:
+        return [dict(zip(columns, row, strict=True)) for row in zip(*map(_values, columns.values()), strict=True)]
+
+    end = first_position + len(batch) - 1
+    if first_position > 1:
+        notes.clear()
+    return Block(positions, records, columns, rejects=rejects, end=end, size=batch.nbytes, notes=notes)
+
+
+def _values(column: pa.Array) -> list[Any]:
+    values: list[Any] = column.to_pylist(maps_as_pydicts="lossy")
+    return [text and json.loads(text) for text in values] if column.type == JSON else values
+
+
+def _invalid_rows(column: pa.Array, first: int) -> list[int]:
+    with suppress(pa.ArrowInvalid):
+        column.validate(full=True)
+        return []
+    column.validate()
+    # A slice of a nested array still holds all of its children, so each half is copied.
+    if len(column) == 1:
+        return [first]
+    middle = len(column) // 2
+    before, after = (pa.concat_arrays([half]) for half in (column[:middle], column[middle:]))
+    return _invalid_rows(before, first) + _invalid_rows(after, first + middle)
+
+
+def _with_bytes_for_text(cell: pa.Array) -> Any:
+    def as_bytes(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(kind):
+            return pa.struct({field.name: as_bytes(field.type) for field in kind})
+        if pa.types.is_map(kind):
+            return pa.map_(as_bytes(kind.key_type), as_bytes(kind.item_type))
+        if pa.types.is_list(kind):
+            return pa.list_(as_bytes(kind.value_type))
+        return pa.binary() if kind in (pa.string(), JSON) else kind
+
+    try:
+        return cell[0].as_py()
+    except UnicodeDecodeError:
+        return cell.view(as_bytes(cell.type))[0].as_py()

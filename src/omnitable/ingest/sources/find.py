@@ -1,0 +1,103 @@
+"""Finding the files behind paths, globs, URLs and standard input."""
+
+import glob
+import os
+import re
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from omnitable.ingest.formats import FORMATS
+from omnitable.ingest.formats.base import Input, Reading
+from omnitable.ingest.sources import local, urls
+from omnitable.ingest.sources.choose import Chosen, choose_files, format_of_named, split_suffix
+from omnitable.ingest.sources.listing import Entry, Listing, Scratch, copy_stream
+from omnitable.model.errors import IngestError
+from omnitable.model.units import listed
+
+STDIN = "-"
+
+
+@dataclass
+class Found:
+    files: list[Input] = field(default_factory=list)
+    #: What a folder or a glob held besides data.
+    stray: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def find_files(
+    sources: Sequence[str], format: str | None, reading: Reading, sheets: Sequence[str], workspace: str
+) -> Iterator[Found]:
+    """The files, in the order named and then by path, each once. They can be read inside the block."""
+    with ExitStack() as cleanup:
+        scratch = cache(lambda: cleanup.enter_context(tempfile.TemporaryDirectory(prefix="omnitable-")))
+        files: dict[str, Input] = {}
+        stray: list[str] = []
+        for source in dict.fromkeys(sources):
+            listing = _list(source, scratch, workspace)
+            if listing.named:
+                chosen: Chosen = [(entry, format or format_of_named(entry)) for entry in listing.entries]
+            else:
+                chosen, others = choose_files(listing.entries, format)
+                stray += [*listing.passed_over, *(entry.source.uri for entry in others)]
+            for entry, kind in chosen:
+                if kind is None:
+                    raise IngestError(
+                        f"Cannot tell the format of {entry.source.uri}. Name it with --format ({', '.join(FORMATS)})."
+                    )
+                for file in _inputs(urls.reachable(entry, scratch), kind, reading, sheets):
+                    files.setdefault(file.source.uri, file)
+        stray = [uri for uri in dict.fromkeys(stray) if uri not in files]
+        if not files:
+            skipped = f" Skipped {listed(stray)}; to ingest one, name it." if stray else ""
+            raise IngestError(f"Found no file to ingest in {listed(list(map(urls.public, sources)))}.{skipped}")
+        yield Found(list(files.values()), stray)
+
+
+def _list(source: str, scratch: Scratch, workspace: str) -> Listing:
+    if source == STDIN:
+        return Listing([copy_stream(sys.stdin.buffer, "stdin", "stdin", scratch)], named=True)
+    if urls.is_url(source):
+        return urls.list_url(source)
+    path = _local_path(source)
+    if os.path.exists(path) and not stat.S_ISREG(mode := os.stat(path).st_mode) and not stat.S_ISDIR(mode):
+        with open(path, "rb") as pipe:
+            return Listing([copy_stream(pipe, os.path.abspath(path), os.path.basename(path), scratch)], named=True)
+    return local.list_path(path, workspace)
+
+
+def _local_path(source: str) -> str:
+    return source if os.path.lexists(source) else os.path.expanduser(source.removeprefix("file://"))
+
+
+def _inputs(entry: Entry, format: str, reading: Reading, sheets: Sequence[str]) -> Iterator[Input]:
+    """A sheet, or a field that holds records, counts as a file of its own, so that each can be ingested once."""
+    readings = [reading._replace(sheet=sheet) for sheet in sheets] if format == "xlsx" and sheets else [reading]
+    for own in readings:
+        part = own.sheet or (own.records if format in ("json", "jsonl") else None)
+        source = replace(entry.source, uri=f"{entry.source.uri}#{part}") if part else entry.source
+        yield Input(source, entry.relative, format, own, entry.location, entry.filesystem)
+
+
+def default_batch_name(sources: Sequence[str]) -> str:
+    """A file's stem, or the name of the folder that the files are in."""
+    paths = ["/stdin" if source == STDIN else _before_wildcards(source) for source in sources]
+    common = os.path.commonpath(paths)
+    name = os.path.basename(common)
+    is_file = common in paths and not os.path.isdir(common)
+    return local.storable(split_suffix(name)[0] if is_file else name).strip() or "batch"
+
+
+def _before_wildcards(source: str) -> str:
+    if urls.is_url(source):
+        path = "/" + re.sub(r"^.*://|\?.*", "", urls.public(source))
+    else:
+        path = os.path.abspath(_local_path(source))
+    while glob.has_magic(path) and not os.path.exists(path):
+        path = os.path.dirname(path)
+    return os.path.normpath(path)

@@ -1,0 +1,98 @@
+import datetime
+import decimal
+import gzip
+import struct
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+TABLE = pa.table(
+    {
+        "small": pa.array([1, None], pa.int8()),
+        "unsigned": pa.array([2**64 - 1, 0], pa.uint64()),
+        "single": pa.array([0.5, None], pa.float32()),
+        "large": pa.array(["a", None], pa.large_string()),
+        "category": pa.array(["x", "x"]).dictionary_encode(),
+        "bytes": pa.array([b"\xff\0", None], pa.binary(2)),
+        "money": [decimal.Decimal("1.10"), None],
+        "when": pa.array([datetime.datetime(9999, 1, 2, 3, 4, 5, 6), None]),
+        "day": [datetime.date(1, 1, 1), None],
+        "vector": pa.array([[1.0, 2.0], [3.0, 4.0]], pa.list_(pa.float32(), 2)),
+        "nested": [[{"role": "user", "parts": ["a", None]}], []],
+        "map": pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int64())),
+    }
+)
+
+
+def encoded(table, format, rows=None):
+    sink = pa.BufferOutputStream()
+    if format == "parquet":
+        pq.write_table(table, sink, row_group_size=rows)
+    else:
+        with (pa.ipc.new_file if format == "feather" else pa.ipc.new_stream)(sink, table.schema) as writer:
+            writer.write_table(table, rows)
+    return sink.getvalue().to_pybytes()
+
+
+FORMATS = ["parquet", "feather", "arrow"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_values_come_back_from_an_export(ws, ingest, save, tmp_path, format):
+    done = ingest(save(f"a.{format}", encoded(TABLE, format)))
+    ws.export(f"SELECT * FROM {done.name}", tmp_path / "out")
+    assert pq.read_table(tmp_path / "out/data").select(TABLE.column_names).to_pylist() == TABLE.to_pylist()
+    assert ingest(save(f"b.{format}.gz", gzip.compress(encoded(TABLE, format)))).ids == done.ids
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_file_in_pieces_keeps_its_order_and_positions(ingest, save, tiny, format):
+    tiny(block=100, stretch=1500)
+    done = ingest(save(f"a.{format}", encoded(pa.table({"n": range(1, 301)}), format, rows=70)))
+    assert done.table["n"].to_pylist() == done.positions == list(range(1, 301))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_cut_file_is_refused(refusal, save, format):
+    data = encoded(pa.table({"n": range(100)}), format, rows=50)
+    for size in (0, 3, len(data) // 2, len(data) - 8, len(data) - 1):
+        assert f"cut.{format}" in refusal(save(f"cut.{format}", data[:size]))
+
+
+def test_text_that_is_not_utf8_costs_its_row(ingest, save):
+    texts = pa.array([b"a", b"\xff", b"c", b"d"]).view(pa.string())
+    table = pa.table({"m": pa.StructArray.from_arrays([texts], ["text"]), "n": range(4)})
+    done = ingest(save("a.arrow", encoded(table, "arrow")))
+    assert done.table["n"].to_pylist() == [0, 2, 3]
+    assert done.rejects == [(2, "a value is not valid UTF-8", b'{"m": {"text": "/w=="}, "n": 1}')]
+
+
+def test_repeated_column_names_are_both_kept(ingest, save):
+    done = ingest(save("a.arrow", encoded(pa.table([[1], [2]], names=["a", "a"]), "arrow")))
+    assert done.rows == [{"a": 1, "a_2": 2}] and "second column" in done.notes
+
+
+@pytest.mark.parametrize(("unit", "count"), [("ns", 1_700_000_000_123_456_789), ("us", 253_402_225_200_000_001)])
+def test_int96_times_keep_their_precision_and_range(ingest, tmp_path, unit, count):
+    times = pa.array([0] * 40 + [count, None], pa.timestamp(unit))
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(pa.table({"t": times, "n": range(42)}), tmp_path / "a.parquet", **options)
+    assert ingest(tmp_path / "a.parquet").table["t"].combine_chunks() == times
+
+
+def test_an_int96_time_that_overflowed_in_spark(ingest, save, tmp_path):
+    micros, day = 9_089_380_393_200_000_000, 86_400_000_000
+    days, rest = divmod(2**64 - (micros + 2_440_588 * day), day)
+    options = {"use_deprecated_int96_timestamps": True, "compression": "none", "use_dictionary": False}
+    pq.write_table(pa.table({"t": pa.array([1], pa.timestamp("us"))}), tmp_path / "a.parquet", **options)
+    data = (tmp_path / "a.parquet").read_bytes()
+    path = save("b.parquet", data.replace(struct.pack("<qi", 1000, 2_440_588), struct.pack("<qi", -rest * 1000, -days)))
+    assert ingest(path).table["t"].cast(pa.int64()).to_pylist() == [micros]
+
+
+def test_typed_and_json_sources_meet_in_one_column(ingest, save, jsonl):
+    typed = pa.table({"n": pa.array([1], pa.int8()), "m": pa.array(['{"a": 1}'], pa.json_())})
+    ingest(save("a.parquet", encoded(typed, "parquet")), into="t")
+    done = ingest(jsonl([{"n": 2**40, "m": {"b": [2]}}]), into="t")
+    assert done.rows == [{"n": 1, "m": '{"a": 1}'}, {"n": 2**40, "m": '{"b": [2]}'}]

@@ -1,0 +1,162 @@
+import base64
+import functools
+import gzip
+import http.server
+import io
+import os
+import threading
+from pathlib import Path
+
+import fsspec
+import pytest
+from helpers import column
+
+LINE = '{"text": "%s"}\n'
+
+
+def names(paths):
+    return sorted(os.path.basename(path.rstrip("/")) for path in paths)
+
+
+def test_a_data_folder_s_stray_files_are_skipped_and_named(ingest, save, tmp_path):
+    stray = ["README.md", "LICENSE", "_SUCCESS", "MD5SUMS", "a.jsonl.sha256", "dataset_info.json", "load.py", ".a.crc"]
+    for name in [*stray, ".git/config.json", "_temporary/0/part.jsonl"]:
+        save(f"crawl/{name}", "{}")
+    save("crawl/b/part-00000", LINE % "b")
+    save("crawl/a.jsonl", LINE % "a")
+    done = ingest(tmp_path / "crawl")
+    assert (done.rows, done.report.batch) == ([{"text": "a"}, {"text": "b"}], "crawl")
+    assert names(done.report.stray_files) == sorted([*stray, ".git", "part.jsonl"])
+
+
+def test_a_folder_of_documents(ingest, save, tmp_path):
+    save("docs/a.TXT", "\ufeffone\r\n")
+    save("docs/b/c.md", "# two")
+    save("docs/d.html.gz", gzip.compress('<meta charset="cp1252">é'.encode("cp1252")))
+    save("docs/e.pdf", b"%PDF-1.4 \xff %%EOF")
+    save("docs/f.txt", b"caf\xe9")
+    save("docs/README.md", "About")
+    save("docs/index.csv", "a\n1\n")
+    done = ingest(tmp_path / "docs")
+    assert [{key: value for key, value in row.items() if value} for row in done.rows] == [
+        {"path": "a.TXT", "text": "one\r\n"},
+        {"path": "b/c.md", "text": "# two"},
+        {"url": "d.html.gz", "html": '<meta charset="cp1252">é'},
+        {"path": "e.pdf", "content": b"%PDF-1.4 \xff %%EOF"},
+    ]
+    assert done.rejects[0][2] == b"caf\xe9" and names(done.report.stray_files) == ["README.md", "index.csv"]
+    assert names(column(done.ws, f"SELECT _ai_source_file_ FROM {done.name}")) == [
+        "a.TXT",
+        "c.md",
+        "d.html.gz",
+        "e.pdf",
+    ]
+    assert ingest(tmp_path / "docs/f.txt", encoding="cp1252").rows == [{"path": "f.txt", "text": "café"}]
+
+
+def test_in_a_checkout_every_text_file_counts(ingest, save, tmp_path):
+    kept = ["Makefile", "README.md", "pyproject.toml", "src/__init__.py", "tests/data.json", "web/index.html"]
+    for name in [*kept, ".env", ".git/HEAD", "node_modules/a/b.js"]:
+        save(f"repo/{name}", "")
+    save("repo/logo.png", b"\x89PNG\0")
+    (tmp_path / "repo/leak.py").symlink_to(save("private.txt", "not the repository's"))
+    assert ingest(tmp_path / "repo").table["path"].to_pylist() == kept
+
+
+def test_format_picks_a_folder_s_files(ingest, save, tmp_path):
+    save("in/a.csv", "text\ncsv\n")
+    save("in/b.jsonl", LINE % "jsonl")
+    assert ingest(tmp_path / "in", format="csv").rows == [{"text": "csv"}]
+    assert ingest(save("other/a.txt", LINE % "txt").parent, format="jsonl").rows == [{"text": "txt"}]
+
+
+def test_globs_links_and_odd_names(ingest, save, tmp_path):
+    save("in/[a].jsonl", LINE % "brackets")
+    save(os.fsdecode(b"in/deep/caf\xe9.jsonl"), LINE % "odd")
+    (tmp_path / "in/deep/loop").symlink_to(tmp_path / "in")
+    (tmp_path / "in/linked").symlink_to(save("elsewhere/c.jsonl", LINE % "linked").parent)
+    assert ingest(tmp_path / "in").table["text"].to_pylist() == ["brackets", "odd", "linked"]
+    assert ingest(tmp_path / "in/[a].jsonl", tmp_path / "in/*.jsonl").counts == (1, 0, 0)
+    assert ingest(f"file://{tmp_path}/in/d*/*.jsonl").report.batch == "in"
+
+
+def test_the_workspace_is_never_read(ws, ingest, refusal, save, tmp_path):
+    ingest(save("a.jsonl", LINE % "a"))
+    for source in (tmp_path, tmp_path / "**", tmp_path / "*"):
+        assert ingest(source).rows == [{"text": "a"}]
+    assert "matches no file" in refusal(tmp_path / "*.parquet")
+    assert "no file to ingest" in refusal(tmp_path / "**/*.parquet")
+    assert "is a workspace" in refusal(ws.path)
+
+
+def test_what_cannot_be_found_or_told_gets_a_message(refusal, save, tmp_path):
+    assert "does not exist" in refusal(tmp_path / "missing.jsonl")
+    assert "--format" in refusal(save("a.dat", "a b c"))
+    assert "README.md" in refusal(save("only/README.md", "About").parent)
+    (tmp_path / "only/a.jsonl").symlink_to(tmp_path / "nowhere")
+    assert "a.jsonl" in refusal(tmp_path / "only")
+
+
+def test_standard_input(cli, monkeypatch):
+    def feed(data, *options):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+        return cli("ingest", "t", "-", "--json", *options).json
+
+    packed = gzip.compress(b'{"n": 1}\n{"n": "x"}\n')
+    assert [feed(packed)["batch"], feed(packed)["batch"]] == ["stdin", None]
+    assert feed(b"n\ny\n", "--format", "csv")["batch"] == "stdin-2"
+    assert cli("sql", "SELECT n FROM t", "--json").rows == [{"n": "1"}, {"n": "x"}, {"n": "y"}]
+
+
+def test_an_fsspec_folder_and_glob(ws, ingest, tmp_path):
+    root = f"memory://{tmp_path.name}"
+    files = {"data/a.jsonl": LINE % "a", "data/b.jsonl": LINE % "b", "README.md": "About"}
+    fsspec.filesystem("memory").pipe({f"{root}/{name}": text.encode() for name, text in files.items()})
+    done = ingest(root, into="t")
+    assert done.rows == [{"text": "a"}, {"text": "b"}] and done.report.stray_files == [f"{root}/README.md"]
+    assert ingest(f"{root}/data/*.jsonl", into="t").report.held_files == [f"{root}/data/{n}.jsonl" for n in "ab"]
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    """Wants a password or a token, and serves ranges below /ranges/."""
+
+    def send_head(self):
+        password = "Basic " + base64.b64encode(b"me:s3cret").decode()
+        if self.headers.get("Authorization") != password and "token=s3cret" not in self.path:
+            return self.send_error(401)
+        if not (self.path.startswith("/ranges/") and self.headers.get("Range")):
+            return super().send_head()
+        start, end = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        data = Path(self.translate_path(self.path)).read_bytes()[start : end + 1]
+        self.send_response(206)
+        self.send_header("Content-Length", len(data))
+        self.end_headers()
+        return io.BytesIO(data)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"127.0.0.1:{running.server_port}"
+        running.shutdown()
+
+
+@pytest.mark.parametrize("folder", ["ranges", "whole"])
+@pytest.mark.parametrize("url", ["http://me:s3cret@{}", "http://{}?token=s3cret"])
+def test_a_url_s_credentials_are_neither_stored_nor_printed(ws, cli, server, save, tiny, folder, url):
+    tiny(block=200, stretch=600)
+    save(f"{folder}/a.jsonl", "".join(LINE % n for n in range(100)))
+    save(f"{folder}/bad.jsonl", "{")
+    outcomes = [cli("ingest", "t", url.format(f"{server}/{folder}/a.jsonl"), "--workers", 1) for _ in range(2)]
+    assert "Batch 'a' of t: 100 rows" in outcomes[0].out and "Nothing new" in outcomes[1].out
+    for place in (f"{folder}/bad.jsonl", "missing.jsonl"):
+        outcomes.append(cli("ingest", "t", url.format(f"{server}/{place}"), status=1))
+        assert place in outcomes[-1].err
+    outcomes.append(cli("ingest", "t", url.replace("s3cret", "s3cre7").format(f"{server}/a.jsonl"), status=1))
+    assert "401" in outcomes[-1].err and "s3cre" not in str(outcomes)
+    assert not any(b"s3cre" in path.read_bytes() for path in Path(ws.path).rglob("*") if path.is_file())
