@@ -1,4 +1,4 @@
-"""How often the web recipe's verdicts are datatrove's, on the real English documents.
+"""How often the web recipe's verdicts are datatrove's, on the real documents.
 
 A hash of the text splits the documents in two. Look only at the tuning half when changing the rules.
 """
@@ -16,24 +16,22 @@ SCRIPT = "agreement_datatrove.py"
 COLUMNS = ["rules_ok", "gopher_repetition_ok", "gopher_quality_ok", "c4_ok", "fineweb_ok", "clean_text"]
 # datatrove leaves the text of a document that C4 drops as it was, so these have nothing to be compared with.
 AFTER_C4 = {"fineweb_ok", "clean_text"}
-# Whole files are chosen, since junk in an English crawl has few English words and is just what the rules are for.
-ENGLISH_FILE_SHARE = 0.6
 
 
 def run(context: Context) -> None:
     files = {path.name: [text for text in texts_of(path) if text] for path in data_files(context.documents)}
-    files = {
-        name: texts for name, texts in files.items() if sum(map(is_english, texts)) > ENGLISH_FILE_SHARE * len(texts)
-    }
     texts = list(dict.fromkeys(text for group in files.values() for text in group))
     source = context.scratch / "texts.jsonl"
     source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     pairs = dict(zip(texts, zip(ours(context, source), theirs(context, source), strict=True), strict=True))
 
-    groups = {"tuning half": [text for text in texts if not is_held_out(text)], "held-out half": texts}
+    held_out = set(filter(is_held_out, texts))
+    english = set(filter(is_english, texts))
+    groups = {"tuning: English": english - held_out, "held out: English": english & held_out, "held out: all": held_out}
+    groups |= {f"held out: {name}": held_out.intersection(group) for name, group in files.items() if group}
     rows = []
-    for name, group in (groups | {f"held out: {name}": group for name, group in files.items()}).items():
-        chosen = [pairs[text] for text in group if name == "tuning half" or is_held_out(text)]
+    for name, group in groups.items():
+        chosen = [pairs[text] for text in group]
         kept = sum(peer["rules_ok"] for _, peer in chosen)
         rows.append([name, len(chosen), kept, *(agreement(chosen, column) for column in COLUMNS)])
     print_table("Agreement with datatrove", ["documents", "count", "it keeps", *COLUMNS], rows)

@@ -5,9 +5,9 @@ import unicodedata
 
 import numpy as np
 
-from omnitable.ops.kernels.jit import Array, inline, kernel
+from omnitable.ops.kernels.jit import Array, inline, kernel, unsigned
 from omnitable.ops.kernels.spans import PADDING
-from omnitable.ops.kernels.vectors import WIDTH, at_least, lowest_bit
+from omnitable.ops.kernels.vectors import WIDTH, at_least, load_bytes, lowest_bit
 
 # A token has each of the first four flags if any of its characters has.
 LETTER = 1 << 0
@@ -96,11 +96,11 @@ def _describe(character: str) -> int:
 @inline
 def decode(data: Array, at: int) -> tuple[int, int]:
     """The code point at `at`, and where the next one starts."""
-    lead = data[at] + 0
+    lead = data[unsigned(at)] + 0
     if lead < 0xC0:
         return lead, at + 1
-    size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
-    bits = (lead & 0x7F >> size) << 18 | (data[at + 1] & 63) << 12 | (data[at + 2] & 63) << 6 | data[at + 3] & 63
+    size, rest = 2 + (lead >= 0xE0) + (lead >= 0xF0), load_bytes(data, at + 1, 3)
+    bits = (lead & 0x7F >> size) << 18 | (rest & 63) << 12 | (rest >> 8 & 63) << 6 | rest >> 16 & 63
     return bits >> 6 * (4 - size), at + size
 
 

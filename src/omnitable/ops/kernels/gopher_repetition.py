@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from omnitable.ops.kernels.characters import strip
-from omnitable.ops.kernels.jit import Array, inline, kernel, ratio, scratch
+from omnitable.ops.kernels.jit import Array, inline, kernel, ratio, scratch, unsigned
 from omnitable.ops.kernels.repeats import Seen, clear, first_with, make_seen
 from omnitable.ops.kernels.spans import NEWLINE, combine, count_byte, count_characters, find, hash_span
 from omnitable.ops.kernels.tokens import Tokens, shared_tokens
@@ -16,7 +16,7 @@ def measure(column: pa.Array) -> dict[str, Array]:
     tokens = shared_tokens(column)
     most = int(np.diff(tokens.offsets).max(initial=0)) + 1
     pieces, grams = np.zeros((len(column), 2, 3), np.int64), np.zeros((len(column), _LAST + 1), np.int64)
-    _measure(tokens, make_seen(most), scratch(3 * most, np.int32).reshape(3, most), pieces, grams)
+    _measure(tokens, make_seen(most), scratch(3 * most, np.uint32).reshape(3, most), pieces, grams)
     characters = tokens.character_counts
     signals = {"tokens": np.diff(tokens.first_tokens)}
     for name, (count, repeats, repeated_characters) in zip(
@@ -70,17 +70,18 @@ def _count_ngrams(hashes: Array, lengths: Array, seen: Seen, work: Array, out: A
     for n in range(2, min(_LAST, total) + 1):
         if candidates and places[candidates - 1] + n > total:
             candidates -= 1
-        mask = clear(seen, candidates)
+        mask, last_tokens = clear(seen, candidates), hashes[n - 1 :]
         for c in range(candidates):
             counts[c] = 0
-            groups[c] = group = first_with(seen, mask, combine(keys[c], hashes[places[c] + n - 1]), c)
-            counts[group] += 1
+            groups[c] = group = first_with(seen, mask, combine(keys[c], last_tokens[places[c]]), c)
+            counts[unsigned(group)] += 1
         kept, top_count, top_place = 0, 1, 0
         for c in range(candidates):
             count = counts[groups[c]]
             if count > top_count:
                 top_count, top_place = count, places[c]
-            places[kept], keys[kept], groups[kept] = places[c], keys[c], groups[c]
+            to = unsigned(kept)
+            places[to], keys[to], groups[to] = places[c], keys[c], groups[c]
             kept += count > 1
         candidates = kept
         if n <= _LAST_TOP:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import pyarrow as pa
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
@@ -20,10 +20,18 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
+class _CacheFiles(CompileResultCacheImpl):  # type: ignore[misc]
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
         # Numba watches only a kernel's own file, and would miss an edit to a helper in another.
-        return super()._index_key(signature, codegen), _SOURCES
+        return f"{super().get_filename_base(fullname, abiflags)}.{_SOURCES[:12]}"
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheFiles
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it can compile, which takes longer than the rest of a worker's start.
+        return self._load_overload(signature, context)
 
 
 def kernel(function: F) -> F:
@@ -42,6 +50,10 @@ def helper(function: F) -> F:
 def inline(function: F) -> F:
     """A helper for inner loops."""
     return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+#: Numba checks every signed index for counting from the end. The hottest loops say that theirs do not.
+unsigned: Callable[[int], int] = cast(Any, np.uint64)
 
 
 def scratch(size: int, dtype: DTypeLike) -> Array:

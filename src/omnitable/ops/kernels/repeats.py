@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omnitable.ops.kernels.jit import Array, inline, scratch
+from omnitable.ops.kernels.jit import Array, inline, scratch, unsigned
 from omnitable.ops.kernels.vectors import mix
 
 
@@ -36,13 +36,13 @@ def clear(seen: Seen, count: int) -> int:
 @inline
 def first_with(seen: Seen, mask: int, key: int, position: int) -> int:
     """The first position that was added with this key, which is `position` if the key is new."""
-    seen.keys[position] = key
+    seen.keys[unsigned(position)] = key
     slot = mix(key, seen.salt) & mask
     while True:
-        held = seen.slots[slot]
+        held = seen.slots[unsigned(slot)]
         # Taking an empty slot and finding the key share one branch, as no processor can predict which it will be.
-        held = position if held < 0 else held
-        seen.slots[slot] = held
-        if seen.keys[held] == key:
+        held += position + 1 & held >> 63
+        seen.slots[unsigned(slot)] = held
+        if seen.keys[unsigned(held)] == key:
             return int(held)
         slot = slot + 1 & mask

@@ -15,15 +15,15 @@ from omnitable.ops.kernels.characters import (
     decode,
     flags_for,
 )
-from omnitable.ops.kernels.jit import Array, helper, inline, kernel, scratch
-from omnitable.ops.kernels.spans import NEWLINE, SPACE, count_characters, hash_span, unpack
-from omnitable.ops.kernels.vectors import letters, lowest_bit
+from omnitable.ops.kernels.jit import Array, inline, kernel, scratch, unsigned
+from omnitable.ops.kernels.spans import DOT, NEWLINE, SPACE, count_characters, hash_span, unpack
+from omnitable.ops.kernels.vectors import WIDTH, at_least, letters, lowest_bit
 from omnitable.ops.kernels.words import lexicon, look_up, split_word
 
 #: A line that is not blank: its bytes without white space at the ends, its tokens, and its blank-separated words.
 LINE = np.dtype([(name, np.int32) for name in ("start", "stop", "first_token", "stop_token", "words", "longest_word")])
 
-_RETURN = ord("\r")
+_RETURN, _COMMA, _SMALL_A = b"\r,a"
 _PLAIN_WORD = LETTER | WORDY | OPENS_SENTENCE
 
 
@@ -96,32 +96,48 @@ def tokenize(column: pa.Array) -> Tokens:
     return tokens
 
 
-@helper
+@inline
+def _put(tokens: Tokens, token: int, key: int, length: int, kind: int) -> None:
+    at = unsigned(token)
+    tokens.hashes[at], tokens.lengths[at], tokens.kinds[at] = key, length, kind
+
+
+@inline
 def _add_word(tokens: Tokens, known: Array, ends: Array, start: int, stop: int, token: int) -> int:
     """Add the tokens of any run of non-blank characters. Returns the next token's number."""
     data, flags = tokens.data, tokens.flags
     for piece in range(split_word(data, flags, known, start, stop, ends)):
         end = ends[piece] + 0
-        tokens.hashes[token] = hash_span(data, start, end)
-        length = kind = 0
+        key = hash_span(data, start, end)
+        length = min(lowest_bit(~letters(data, start)), end - start)
+        kind, start = _PLAIN_WORD * (length > 0), start + length
         while start < end:
             code, start = decode(data, start)
             kind |= flags[code]
             length += 1
-        tokens.lengths[token] = length
-        tokens.kinds[token] = kind & (_PLAIN_WORD | TERMINAL if length == 1 else _PLAIN_WORD)
+        _put(tokens, token, key, length, kind & (_PLAIN_WORD | TERMINAL if length == 1 else _PLAIN_WORD))
         token += 1
     return token
 
 
 @inline
 def _word_end(data: Array, flags: Array, at: int, stop: int) -> int:
-    while at < stop:
+    while True:
+        at += min(lowest_bit(~at_least(data, at, SPACE + 1) | at_least(data, at, 0x80)), WIDTH)
+        if at >= stop:
+            return stop
         code, after = decode(data, at)
         if flags[code] & BLANK:
             return at
         at = after
-    return stop
+
+
+@inline
+def _is_closing_mark(data: Array, known: Array, start: int, end: int) -> bool:
+    """Whether the byte after a word of ASCII letters is a comma, or a dot that is sure to be split off."""
+    if data[end] == DOT:
+        return data[end - 1] >= _SMALL_A and not look_up(known, hash_span(data, start, end + 1))
+    return bool(data[end] == _COMMA)
 
 
 @inline
@@ -134,12 +150,20 @@ def _add_line(tokens: Tokens, known: Array, ends: Array, at: int, stop: int, tok
     while at < stop:
         length = lowest_bit(~letters(data, at))
         end = at + length
-        # Most words are ASCII letters before a space, and take this path with no branch on their length.
-        if data[end] == SPACE and 0 < length <= 16 and end < stop:
-            key = hash_span(data, at, end)
-            if not look_up(known, key):
-                tokens.hashes[token], tokens.lengths[token], tokens.kinds[token] = key, length, _PLAIN_WORD
+        key = hash_span(data, at, at + min(length, 16))
+        # Most words are ASCII letters, with a comma or a full stop at most. They need no branch on their length.
+        if 0 < length <= 16 and end < stop and not look_up(known, key):
+            _put(tokens, token, key, length, _PLAIN_WORD)
+            if data[unsigned(end)] == SPACE:
                 token, words, longest, last, at = token + 1, words + 1, max(longest, length), end, end + 1
+                continue
+            if data[end] == NEWLINE:
+                token, words, longest, last, at = token + 1, words + 1, max(longest, length), end, end
+                break
+            if _is_closing_mark(data, known, at, end) and data[end + 1] in (SPACE, NEWLINE):
+                _put(tokens, token + 1, hash_span(data, end, end + 1), 1, flags[data[end]] & TERMINAL)
+                token, words, longest, last = token + 2, words + 1, max(longest, length + 1), end + 1
+                at = last + (data[last] == SPACE and last < stop)
                 continue
         end = _word_end(data, flags, end, stop)
         if end > at:

@@ -23,8 +23,9 @@ from omnitable.ops.kernels.characters import (
     decode,
     decode_before,
 )
-from omnitable.ops.kernels.jit import Array, helper, inline, kernel
+from omnitable.ops.kernels.jit import Array, inline, kernel
 from omnitable.ops.kernels.spans import DOT, hash_span, unpack
+from omnitable.ops.kernels.vectors import letters, lowest_bit
 
 _PLUS, _HYPHEN, _STAR, _CARET, _COMMA, _COLON, _SLASH, _AT, _DOLLAR, _APOSTROPHE, _UNDERSCORE = b"+-*^,:/@$'_"
 _LESS, _MORE, _TILDE, _QUESTION, _HASH, _ZERO, _NINE, _A, _C, _S, _U, _SMALL_S = b"<>~?#09ACSUs"
@@ -33,7 +34,7 @@ _CASED = LOWER | UPPER
 
 # The lexicon is a hash table. An entry is a word's hash with its low bits replaced by the length of the first
 # token. A unit is filed under the complement of its hash.
-_SLOTS = 1 << 14
+_SLOTS = 1 << 15
 _LENGTH = 31
 _LONGEST_ENTRY = 16
 _LONGEST_UNIT = 5
@@ -171,7 +172,7 @@ def _infix_end(data: Array, flags: Array, behind: int, at: int, stop: int) -> in
     return after if after < stop and flags[decode(data, after)[0]] & _CASED else at
 
 
-@helper
+@inline
 def _is_address(data: Array, flags: Array, start: int, stop: int) -> bool:
     """Whether a host name, such as example.org, stands at the start or after "://" or "@", before a port or path."""
     in_host, dotted, label, lower = True, False, 0, True
@@ -196,6 +197,12 @@ def _is_address(data: Array, flags: Array, start: int, stop: int) -> bool:
 def _split_inside(data: Array, flags: Array, start: int, stop: int, ends: Array, count: int) -> int:
     first, piece, at, behind = count, start, start, 0
     while at < stop:
+        run = lowest_bit(~letters(data, at))
+        if run:
+            at += run
+            behind = flags[data[at - 1]] + 0
+            if at >= stop:
+                break
         code, after = decode(data, at)
         if not flags[code] & (_CASED | DIGIT):
             end = _infix_end(data, flags, behind, at, stop)
