@@ -1,0 +1,93 @@
+"""Near-duplicates by MinHash, over shingles of five words as in FineWeb."""
+
+import math
+from numbers import Real
+from typing import Any
+
+from omnitable.features.declare import Feature, feature
+from omnitable.model.errors import DefinitionError
+from omnitable.ops.rules import warm_up_text, whole_number
+
+VALUES = 128
+BANDS = 16
+#: Two four-bit values are equal this often by chance.
+CHANCE = 1 / 16
+#: Below this similarity, the bands miss too many pairs for a threshold to mean what it says.
+LOWEST_THRESHOLD = 0.7
+
+
+class Signature:
+    """The text's MinHash signature: 128 values of four bits. NULL for a blank text."""
+
+    operator_version = 1
+
+    def __init__(self, shingle_words: int) -> None:
+        from omnitable.ops.kernels.minhash import sign
+
+        self._sign, self._width = sign, shingle_words
+        sign(warm_up_text(), 1000)
+
+    def __call__(self, text: Any) -> Any:
+        return self._sign(text, self._width)
+
+
+class NearDuplicate:
+    """The id of the earlier kept row that this one resembles most, and their estimated Jaccard similarity."""
+
+    operator_version = 1
+
+    def __init__(self, name: str, threshold: float) -> None:
+        self._name = name
+        self._needed = math.ceil(VALUES * (CHANCE + threshold * (1 - CHANCE)))
+
+    def __call__(self, corpus: Any) -> dict[str, Any]:
+        import pyarrow as pa
+
+        from omnitable.ops.kernels.matching import find_originals
+
+        name = self._name
+        ids, equal = find_originals(corpus, f"{name}_signature", f"{name}_similarity", BANDS, self._needed)
+        similarity = (equal - VALUES * CHANCE) / (VALUES * (1 - CHANCE))
+        return {name: ids, f"{name}_similarity": pa.array(similarity, mask=equal < self._needed)}
+
+
+def near_duplicate(
+    column: str = "text",
+    *,
+    name: str = "duplicate_of",
+    where: str | None = None,
+    threshold: float = 0.75,
+    shingle_words: int = 5,
+) -> list[Feature]:
+    """`duplicate_of`: the id of an earlier, similar row that is kept, else NULL. Only rows in `where` take part.
+
+    `NAME_similarity` is the estimated Jaccard similarity of the two, at least `threshold`. It comes from
+    `NAME_signature`, so a new threshold does not read the text again. In scripts without spaces a character is a word.
+    """
+    import pyarrow as pa
+
+    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not LOWEST_THRESHOLD <= float(threshold) <= 1:
+        raise DefinitionError(
+            f"threshold is a similarity from {LOWEST_THRESHOLD} to 1, not {threshold!r}. "
+            "To match texts that differ more, lower shingle_words."
+        )
+    if not 1 <= whole_number("shingle_words", shingle_words) <= 100:
+        raise DefinitionError(f"shingle_words is from 1 to 100, not {shingle_words!r}.")
+    signature = feature(
+        Signature,
+        name=f"{name}_signature",
+        batch=True,
+        inputs=[column],
+        args={"shingle_words": int(shingle_words)},
+        returns=pa.binary(VALUES // 2),
+        where=where,
+    )
+    verdict = feature(
+        NearDuplicate,
+        name=name,
+        corpus=True,
+        inputs=[signature.name],
+        args={"name": name, "threshold": float(threshold)},
+        returns={name: str, f"{name}_similarity": float},
+    )
+    return [signature, verdict]
