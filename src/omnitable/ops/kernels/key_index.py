@@ -64,9 +64,9 @@ def _slot(index: KeyIndex, key: int) -> int:
 def _fill(index: KeyIndex) -> None:
     keys, slots, sieve = index.keys, index.slots, index.sieve
     for at in range(len(keys)):
-        sieve[unsigned(_home(np.int64(keys[at]), len(sieve)))] |= _sieve_bits(np.int64(keys[at]))
+        sieve[unsigned(_home(keys[at] + 0, len(sieve)))] |= _sieve_bits(keys[at] + 0)
     for at in range(len(keys)):
-        slot = _slot(index, np.int64(keys[at]))
+        slot = _slot(index, keys[at] + 0)
         if slots[slot] == NOWHERE:
             slots[slot] = at
         index.firsts[at] = slots[slot]
@@ -78,13 +78,13 @@ def _find(index: KeyIndex, keys: Array, places: Array, firsts: Array) -> int:
     for block in range(0, len(keys), _BLOCK):
         sifted = count
         for at in range(block, min(block + _BLOCK, len(keys))):
-            key = np.int64(keys[unsigned(at)])
+            key = keys[unsigned(at)] + 0
             bits = _sieve_bits(key)
             places[unsigned(sifted)] = at
             sifted += sieve[unsigned(_home(key, len(sieve)))] & bits == bits
         for candidate in range(count, sifted):
             at = places[candidate]
-            first = index.slots[_slot(index, np.int64(keys[at]))]
+            first = index.slots[_slot(index, keys[at] + 0)]
             places[count], firsts[count] = at, first
             count += first != NOWHERE
     return count

@@ -126,4 +126,4 @@ def _sign_short(data: Array, offsets: Array, flags: Array, room: _Room, signatur
             signed[text] = start < stop
             if signed[text]:
                 room.hashes[0] = hash_span(data, start, stop)
-                _sketch(room, np.int64(1), signatures, text)
+                _sketch(room, signed[text] + 0, signatures, text)
