@@ -8,6 +8,7 @@ from omnitable.model.errors import OmniTableError
 if TYPE_CHECKING:
     from omnitable.backfill.corpus import Corpus
     from omnitable.demos.run import demo
+    from omnitable.features.columns import source_columns
     from omnitable.features.declare import Feature, feature, sql_feature
     from omnitable.recipes import recipe
     from omnitable.table import Table
@@ -24,6 +25,7 @@ __all__ = [
     "demo",
     "feature",
     "recipe",
+    "source_columns",
     "sql_feature",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "Corpus": "backfill.corpus",
     "Feature": "features.declare",
     "feature": "features.declare",
+    "source_columns": "features.columns",
     "sql_feature": "features.declare",
     "Table": "table",
     "Workspace": "workspace",

@@ -112,6 +112,7 @@ class Table:
         `keep_values` names features whose edit only mends failed rows, so that their finished values stay.
         `from_table` applies another table's features: all, or `only` some and those that they read.
         """
+        from omnitable.features.columns import for_table
         from omnitable.features.files import gather
         from omnitable.features.register import register
 
@@ -130,7 +131,7 @@ class Table:
             raise UsageError("--only chooses among the features of a table named with --from.")
         if not features and not stored:
             raise UsageError("Give a file of features to register, a --recipe, or a table that has some with --from.")
-        with gather(features) as found:
+        with for_table(c.name for c in self._state().source_columns), gather(features) as found:
             return register(self._catalog, self._store, self.name, found, _names(keep_values), stored)
 
     @public
@@ -138,10 +139,11 @@ class Table:
         self, *features: Feature | Sequence[Feature] | Path, rows: int = 10, batch: Names = ()
     ) -> PreviewReport:
         """Run features, or a file of them, on rows spread over the table. Nothing is stored."""
+        from omnitable.features.columns import for_table
         from omnitable.features.files import gather
         from omnitable.workflows.preview import preview
 
-        with gather(features) as found:
+        with for_table(c.name for c in self._state().source_columns), gather(features) as found:
             return preview(self._catalog, self._store, self._state(), found, rows, _names(batch))
 
     @public

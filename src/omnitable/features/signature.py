@@ -7,6 +7,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Container, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,9 +67,12 @@ def inputs_of(feature: Feature, available: Container[str]) -> Inputs:
     if isinstance(feature.inputs, Mapping):
         given = dict(feature.inputs)
     elif len(feature.inputs) > len(parameters):
-        if not any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values()):
+        rest = next((p for p in signature.parameters.values() if p.kind is p.VAR_POSITIONAL), None)
+        if rest is None:
             raise DefinitionError(f"Feature {feature.name!r} has fewer parameters than inputs= names.")
-        return Inputs(tuple(feature.inputs), (), ())
+        takers = zip(feature.inputs, chain(parameters, repeat(rest)), strict=False)
+        nullable = tuple(column for column, p in takers if _takes_none(p.annotation, function))
+        return Inputs(tuple(feature.inputs), (), nullable)
     else:
         given = {p.name: column for p, column in zip(parameters, feature.inputs, strict=False)}
     if unknown := given.keys() - signature.parameters.keys():

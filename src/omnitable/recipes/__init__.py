@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from importlib.resources import files
 from typing import Any
 
+from omnitable.features.columns import for_table
 from omnitable.features.declare import Feature
 from omnitable.model import names
 from omnitable.model.errors import DefinitionError, not_found
@@ -24,8 +25,9 @@ def build_recipe(name: str, settings: Mapping[str, Any], source_columns: Collect
     from omnitable.features.files import features_among
 
     namespace: dict[str, Any] = {}
-    exec(compile(recipe(name, settings), f"<recipe {name}>", "exec"), namespace)
-    if "text" not in settings and namespace["TEXT"] not in map(names.fold, source_columns):
+    with for_table(source_columns):
+        exec(compile(recipe(name, settings), f"<recipe {name}>", "exec"), namespace)
+    if "text" not in settings and "TEXT" in namespace and namespace["TEXT"] not in map(names.fold, source_columns):
         raise DefinitionError(
             f"The {name} recipe reads the column 'text', and the table has only {listed(list(source_columns), 12)}. "
             "Name the one that holds the text with --set text=COLUMN."
