@@ -64,5 +64,6 @@ def gopher_repetition(
         returns={"tokens": int} | {rule.signal: float for rule in rules},
         prefix=f"{name}_",
         where=where,
+        memory="6GB",  # Enough for 100 MB in which every byte is a token. Prose needs a quarter of that.
     )
     return [signals, *verdict(name, [Rule("no_text", "tokens", "<", 1), *rules], where)]

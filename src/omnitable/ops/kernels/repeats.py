@@ -8,6 +8,8 @@ import numpy as np
 from omnitable.ops.kernels.jit import Array, inline, scratch, unsigned
 from omnitable.ops.kernels.vectors import mix
 
+_SPARSE_SLOTS = 1 << 16
+
 
 class Seen(NamedTuple):
     """A hash table of the positions in `keys`, made once for a batch and cleared for each use."""
@@ -19,14 +21,16 @@ class Seen(NamedTuple):
 
 
 def make_seen(most: int) -> Seen:
-    return Seen(scratch(16 * most + 64, np.int32), scratch(most + 1, np.int64), secrets.randbits(62) | 1 << 62 | 1)
+    return Seen(
+        scratch(max(3 * most, _SPARSE_SLOTS), np.int32), scratch(most + 1, np.int64), secrets.randbits(62) | 1 << 62 | 1
+    )
 
 
 @inline
 def clear(seen: Seen, count: int) -> int:
     """Make room for `count` keys, and return the mask of slots. A small table is sparse, to save on collisions."""
     size = 16
-    while size < min(8 * count, 1 << 16) or 2 * size < 3 * count:
+    while size < min(8 * count, _SPARSE_SLOTS) or 2 * size < 3 * count:
         size *= 2
     for slot in range(size):
         seen.slots[slot] = -1
