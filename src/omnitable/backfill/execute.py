@@ -129,6 +129,10 @@ class _Execution:
         for name, array in zip(spec.inputs, arrays, strict=True):
             if array.null_count and name not in spec.nullable:
                 active &= to_mask(array.is_valid())
+        if spec.any_of and not is_where:
+            choices = [array for key, array in zip(spec.keywords, arrays, strict=True) if key in spec.any_of]
+            if all(array.null_count for array in choices):
+                active &= np.logical_or.reduce([to_mask(array.is_valid()) for array in choices])
         outputs = self._compute(site, spec, arrays or [pa.nulls(stop - start, pa.bool_())], active, start)
         if is_where:
             progress.passes[part] = to_mask(outputs[0])

@@ -23,6 +23,7 @@ class Feature:
     corpus: bool = False
     returns: Any = None
     inputs: Sequence[str] | Mapping[str, str] = ()
+    any_of: Mapping[str, str] = field(default_factory=dict)
     args: Mapping[str, Any] = field(default_factory=dict)
     prefix: str = ""
     where: str | None = None
@@ -94,6 +95,8 @@ def feature(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         returns: the type, as an Arrow or Python type; a dict of types or an Arrow schema gives several columns.
         prefix: put before the name of each of several columns.
         inputs: the input columns in order, or {parameter: column}, where they differ from the parameters' names.
+        any_of: {parameter: column} for inputs that stand in for one another. Those that the table has, now or after a
+            later ingest, are passed. The feature is NULL, without a call, where all of them are.
         args: keyword arguments for the class's `__init__` or for the function.
         files: files and folders that the code reads. They are stored with it, and an edit makes a new version.
         timeout, memory: limits for one record, in seconds and as a size such as "500MB".

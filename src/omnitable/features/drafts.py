@@ -2,7 +2,7 @@
 
 import graphlib
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -72,6 +72,7 @@ def draft_features(state: TableState, features: Sequence[Feature]) -> list[Draft
             inputs=inputs.columns,
             keywords=inputs.keywords,
             nullable=inputs.nullable,
+            any_of=dict(declared.any_of),
             logic=code.logic,
             code=hashlib.sha256(code.bundle.encode()).hexdigest()[:32],
             libraries=installed_versions(code.packages),
@@ -103,6 +104,7 @@ def bind(state: TableState, drafts: Iterable[Draft]) -> list[FeatureSpec]:
         return resolve
 
     for name, spec in specs.items():
+        spec = _with_present_inputs(spec, spelling)
         resolve = resolver(spec)
         specs[name] = replace(
             spec, inputs=resolve(spec.inputs), nullable=resolve(spec.nullable), where_inputs=resolve(spec.where_inputs)
@@ -113,6 +115,17 @@ def bind(state: TableState, drafts: Iterable[Draft]) -> list[FeatureSpec]:
         types |= dict(spec.outputs)
         bound.append(spec)
     return bound
+
+
+def _with_present_inputs(spec: FeatureSpec, columns: Container[str]) -> FeatureSpec:
+    """With those of `any_of` that the table has. If it has none, all stay, to be reported as missing."""
+    present = {key: name for key, name in sorted(spec.any_of.items()) if names.fold(name) in columns}
+    if not present:
+        return spec
+    required = {key: name for key, name in zip(spec.keywords, spec.inputs, strict=True) if key not in spec.any_of}
+    nullable = (*(name for name in spec.nullable if name in required.values()), *present.values())
+    inputs = required | present
+    return replace(spec, keywords=tuple(inputs), inputs=tuple(inputs.values()), nullable=nullable)
 
 
 def _with_sql_inputs(spec: FeatureSpec) -> FeatureSpec:

@@ -75,6 +75,7 @@ def inputs_of(feature: Feature, available: Container[str]) -> Inputs:
         return Inputs(tuple(feature.inputs), (), nullable)
     else:
         given = {p.name: column for p, column in zip(parameters, feature.inputs, strict=False)}
+    given |= feature.any_of
     if unknown := given.keys() - signature.parameters.keys():
         raise DefinitionError(f"Feature {feature.name!r} has no parameter {min(unknown)!r}, which inputs= names.")
 
@@ -85,7 +86,7 @@ def inputs_of(feature: Feature, available: Container[str]) -> Inputs:
     if not chosen:
         raise DefinitionError(f"Feature {feature.name!r} has no input: name a column as a parameter.")
     leading = list(signature.parameters.values())[: len(chosen)]
-    by_position = chosen == leading and all(p.kind is not p.KEYWORD_ONLY for p in chosen)
+    by_position = not feature.any_of and chosen == leading and all(p.kind is not p.KEYWORD_ONLY for p in chosen)
     return Inputs(
         tuple(given.get(p.name, p.name) for p in chosen),
         () if by_position else tuple(p.name for p in chosen),

@@ -33,6 +33,8 @@ class FeatureSpec:
     input_types: tuple[str, ...] = ()
     #: Inputs whose NULLs are passed on. A NULL in any other input gives NULL without a call.
     nullable: tuple[str, ...] = ()
+    #: By parameter, inputs that stand in for one another. Those that the table has are among `inputs`.
+    any_of: dict[str, str] = field(default_factory=dict)
     where: str | None = None
     where_inputs: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT

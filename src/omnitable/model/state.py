@@ -208,6 +208,14 @@ class TableState:
             if version.spec.form == "sql"
         )
 
+    def has_new_inputs(self) -> bool:
+        """Whether an ingest has brought a column that a feature names in `any_of` and has done without."""
+        return any(
+            keyword not in version.spec.keywords and names.fold(column) in self.columns
+            for version in self.features.values()
+            for keyword, column in version.spec.any_of.items()
+        )
+
     # Cells
 
     @cached_property
