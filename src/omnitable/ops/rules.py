@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from omnitable.features.declare import Feature, sql_feature
 from omnitable.model.errors import DefinitionError
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 #: A threshold. None turns its rule off.
 Limit = float | None
+#: A column of text, or a pair: the second is read in rows where the first has no text. The table needs one of them.
+Text = str | tuple[str, str]
 
 
 class Rule(NamedTuple):
@@ -30,7 +32,7 @@ def verdict(name: str, rules: Iterable[Rule], where: str | None) -> list[Feature
     rules = list(rules)
     cases = [f"WHEN {quote(f'{name}_{rules[0].signal}')} IS NULL THEN 'no_text'"]
     cases += [
-        f"WHEN {quote(f'{name}_{rule.signal}')} {rule.drops} {_number(name, rule)} THEN '{rule.reason}'"
+        f"WHEN {quote(f'{name}_{rule.signal}')} {rule.drops} {_limit(name, rule)} THEN '{rule.reason}'"
         for rule in rules
         if rule.limit is not None
     ]
@@ -38,6 +40,22 @@ def verdict(name: str, rules: Iterable[Rule], where: str | None) -> list[Feature
         sql_feature(f"{name}_reason", f"CASE {' '.join(cases)} END", where=where, description="The first rule broken."),
         sql_feature(f"{name}_ok", f"{quote(f'{name}_reason')} IS NULL", where=where, description="No rule is broken."),
     ]
+
+
+def reading(column: Text) -> dict[str, Any]:
+    """The options of a feature that is called as `(text=None, fallback=None)`."""
+    if isinstance(column, str):
+        return {"any_of": {"text": column}}
+    if not isinstance(column, tuple | list) or len(column) != 2:
+        raise DefinitionError(f"column is a column's name or a pair of names, not {column!r}.")
+    return {"any_of": {"text": column[0], "fallback": column[1]}}
+
+
+def number(setting: str, value: object) -> str:
+    """A number as SQL."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise DefinitionError(f"{setting} is a finite number, not {value!r}.")
+    return repr(float(value)).removesuffix(".0")
 
 
 def whole_number(setting: str, value: object) -> int:
@@ -59,7 +77,5 @@ def warm_up_text() -> "pa.Array":
     return pa.array(["One short line.[1]"])
 
 
-def _number(name: str, rule: Rule) -> str:
-    if isinstance(rule.limit, bool) or not isinstance(rule.limit, Real) or not math.isfinite(rule.limit):
-        raise DefinitionError(f"{name}: the limit for {rule.reason} is a finite number or None, not {rule.limit!r}.")
-    return repr(float(rule.limit)).removesuffix(".0")
+def _limit(name: str, rule: Rule) -> str:
+    return number(f"{name}: the limit for {rule.reason}", rule.limit)

@@ -1,0 +1,84 @@
+"""A page's main text, by Trafilatura (Barbaresi 2021) or Resiliparse (Bevendorff et al. 2018)."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+from omnitable.features.declare import Feature, feature
+from omnitable.model.errors import DefinitionError
+
+Extractor = Literal["trafilatura", "trafilatura_precise", "resiliparse"]
+
+
+class HtmlText:
+    """A page's main text, without its menus, footers and comments."""
+
+    operator_version = 1
+
+    def __init__(self, extractor: Extractor) -> None:
+        self._extract = _resiliparse() if extractor == "resiliparse" else _trafilatura(extractor != "trafilatura")
+
+    def __call__(self, html: str | bytes) -> str:
+        if isinstance(html, bytes):
+            from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+
+            html = bytes_to_str(html, detect_encoding(html, from_html_meta=True) or "utf-8")
+        if not isinstance(html, str):
+            raise TypeError(f"the column holds {type(html).__name__}, not HTML")
+        return self._extract(html) or ""
+
+
+class HtmlTextWhereNoText:
+    """The main text of the page, in rows that have no text of their own."""
+
+    operator_version = 1
+
+    def __init__(self, extractor: Extractor) -> None:
+        # A table of plain text never pays for loading an extractor.
+        self._extractor = functools.cache(lambda: HtmlText(extractor))
+
+    def __call__(self, text: Any = None, html: Any = None) -> Any:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from omnitable.ops.texts import has_text
+
+        if html is None:
+            return pa.nulls(len(text), pa.string())
+        if text is not None:
+            html = pc.if_else(has_text(text), None, html)
+        return [page if page is None else self._extractor()(page) for page in html.to_pylist()]
+
+
+def html_text(
+    column: str = "html",
+    *,
+    name: str = "extracted_text",
+    where: str | None = None,
+    extractor: Extractor = "trafilatura",
+    unless: str | None = None,
+) -> Feature:
+    """`extracted_text`: a page's main text, or "" if it has none. The column holds strings or undecoded bytes.
+
+    `unless` names a column of text: rows that have some are left NULL, and the table needs only one of the two columns.
+    """
+    if extractor not in get_args(Extractor):
+        raise DefinitionError(f"extractor is one of {', '.join(get_args(Extractor))}, not {extractor!r}.")
+    options = {"name": name, "args": {"extractor": extractor}, "returns": str, "where": where, "stage": "processed"}
+    if unless is None:
+        return feature(HtmlText, inputs=[column], **options)
+    return feature(HtmlTextWhereNoText, batch=True, any_of={"text": unless, "html": column}, **options)
+
+
+def _trafilatura(precise: bool) -> Callable[[str], str | None]:
+    with warnings.catch_warnings(action="ignore"):  # About proxies, for a downloader that is not used.
+        import trafilatura
+
+    return functools.partial(trafilatura.extract, include_comments=False, fast=not precise, favor_precision=precise)
+
+
+def _resiliparse() -> Callable[[str], str | None]:
+    from resiliparse.extract.html2text import extract_plain_text
+
+    return functools.partial(extract_plain_text, main_content=True, alt_texts=False, list_bullets=False, comments=False)
