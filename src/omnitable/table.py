@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from omnitable.features.register import RegisterReport
     from omnitable.governance.deletion import DeleteReport
     from omnitable.governance.diff import DiffReport
+    from omnitable.governance.funnel import Funnel
     from omnitable.governance.lineage import ColumnLineage, RowLineage
     from omnitable.governance.status import FeatureStatus, TableStatus
     from omnitable.ingest.report import IngestReport
@@ -182,7 +183,7 @@ class Table:
         """Compute what is missing of these columns, or of all features, on the named batches or on all."""
         from omnitable.backfill.coordinator import backfill
 
-        if not dry_run and self._state().has_outdated_types():
+        if not dry_run and ((state := self._state()).has_outdated_types() or state.has_new_inputs()):
             from omnitable.features.register import register
 
             register(self._catalog, self._store, self.name, [])
@@ -234,6 +235,13 @@ class Table:
         from omnitable.governance.diff import diff
 
         return diff(self._catalog, self._store, self._state(), column, old, new, examples)
+
+    @public
+    def report(self, *, batch: Names = (), examples: int = 3) -> Funnel:
+        """What `keep` and `drop_reason` decided, by reason, batch and language, with examples of each reason."""
+        from omnitable.governance.funnel import funnel
+
+        return funnel(self._catalog, self._store, self._state(), _names(batch), examples)
 
     @public
     def status(self) -> TableStatus:
