@@ -31,9 +31,17 @@ def english_documents(folder: Path) -> list[str]:
 
 def texts_of(path: Path) -> Iterator[str]:
     for record in _records(path):
-        texts = [record[field] for field in TEXT_FIELDS if isinstance(record.get(field), str)]
-        if texts:
-            yield texts[0].encode(errors="replace").decode()  # JSON can hold lone surrogates
+        if field := _text_field(record):
+            yield record[field].encode(errors="replace").decode()  # JSON can hold lone surrogates
+
+
+def text_field(path: Path) -> str | None:
+    """The name under which a file holds its text."""
+    return next(filter(None, map(_text_field, _records(path))), None)
+
+
+def _text_field(record: dict) -> str | None:
+    return next((field for field in TEXT_FIELDS if isinstance(record.get(field), str)), None)
 
 
 def _records(path: Path) -> Iterator[dict]:
