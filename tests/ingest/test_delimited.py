@@ -33,6 +33,7 @@ SAVED = {
     "two titles": written([["Prompts"], ["Exported on 1 March, by us"], [], *TABLE]),
     "empty columns": written([["", *row, "", ""] for row in TABLE]),
     "trailing delimiters": written([TABLE[0], *([*row, ""] for row in TABLE[1:])]),
+    "spaces after delimiters": written([[first, " " + second] for first, second in TABLE]),
     "spaces in header": written([[" prompt", "answer "], *TABLE[1:]]),
 }
 
@@ -69,6 +70,12 @@ def test_a_file_without_a_header_gets_a_message_or_the_option(ingest, refusal, s
     assert "--no-header" in refusal(path)
     assert ingest(path, no_header=True).table["column_1"].to_pylist() == [first.split("\t")[0], "b"]
     assert ingest(path, header_line=1).counts == (1, 0, 0)
+
+
+def test_a_header_of_two_rows_gets_a_message(ingest, refusal, save):
+    path = save("a.csv", "Details,,Values\nid,text,score\n1,a,0.5\n2,b,1.5\n")
+    assert "--header-line 2" in refusal(path)
+    assert ingest(path, header_line=2).rows[0] == {"id": "1", "text": "a", "score": "0.5"}
 
 
 def test_header_line_and_delimiter(ingest, save):

@@ -41,7 +41,7 @@ def read(stretch: Stretch) -> Iterator[Block]:
         yield start.finish(lines)
     given = ((chunk, dialect.scan_quotes(chunk.data)[1]) for chunk in stretch.chunks or ())
     for chunk, irregular in given if stretch.chunks else _body(stretch, dialect, header):
-        is_slow = irregular or len(chunk.data) < LEAST_FAST_BYTES
+        is_slow = irregular or dialect.spaced or len(chunk.data) < LEAST_FAST_BYTES
         block = None if is_slow else _parse_regular(chunk.data, dialect, header, lines)
         block = block or _parse_exactly(chunk.data, dialect, header, lines)
         if not stretch.chunks:
@@ -106,6 +106,8 @@ def _parse_exactly(data: bytes, dialect: Dialect, header: Header, lines_before: 
             reason = f"it has {counted(len(cells), 'cell')} for {counted(len(names), 'column')}"
             block.reject(position, f"{reason} (see --delimiter and --header-line)", raw)
             continue
+        if dialect.spaced:
+            cells[1:] = [cell.removeprefix(" ") for cell in cells[1:]]
         pairs = zip(names, cells, strict=False)
         block.add(position, {name: cell for name, cell in pairs if cell or name not in header.unnamed}, raw)
     return block.finish(lines_before + len(lines))

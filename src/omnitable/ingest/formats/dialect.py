@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -27,6 +27,8 @@ class Dialect:
     quoted: bool
     #: Lines end with a carriage return alone.
     mac_lines: bool = False
+    #: A space follows every delimiter.
+    spaced: bool = False
 
     def reader(self, text: str, strict: bool = True) -> Any:
         csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
@@ -75,7 +77,12 @@ def find_layout(file: Input) -> tuple[Dialect, Header]:
         dialect = Dialect(delimiter, False, mac_lines)
     elif is_open and is_whole:
         raise unclosed_quote()
-    header = find_header(_sample(text, dialect, is_whole, reading.header_line or 0), reading.header_line)
+    rows = _sample(text, dialect, is_whole, reading.header_line or 0)
+    header = find_header(rows, reading.header_line)
+    later_cells = [cell for _, cells in rows for cell in cells[1:] if cell]
+    if len(rows) > 1 and reading.header_line != 0 and later_cells and all(cell[0] == " " for cell in later_cells):
+        dialect = replace(dialect, spaced=True)
+        header.notes["The space after each delimiter was left out"] += 1
     if any("\ufffd" in name for name in header.names) and "\ufffd".encode() not in head:
         raise BadFile("its header is not valid UTF-8. Name the file's encoding with --encoding, such as cp1252")
     if literal_quotes:

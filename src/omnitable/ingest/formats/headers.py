@@ -45,6 +45,8 @@ def find_header(rows: Sequence[Row], line: int | None) -> Header:
                 f"line {rows[place][0]} looks like data, not like the columns' names. Pass --no-header, or "
                 f"--header-line {rows[place][0]} if it is the header"
             )
+        if _is_above_names([rows[at][1] for at in filled if at >= place]):
+            raise BadFile(f"its header seems to have two rows. Pass --header-line {rows[place][0] + 1}, or the line that has the names")
     elif (place := next((at for at in filled if rows[at][0] == line), -1)) < 0:
         raise BadFile(f"no row starts on line {line}, which --header-line names")
     given = [cell.strip() for cell in rows[place][1]]
@@ -97,6 +99,13 @@ def _is_title(cells: Sequence[str], width: int, set_apart: bool) -> bool:
         return set_apart and " " in texts[0]
     # A lone word may as well name the one column that has a name.
     return " " in texts[0] or set_apart or (not _PLAIN_NAME.fullmatch(texts[0]) and (width > 2 or len(cells) == 1))
+
+
+def _is_above_names(rows: Sequence[list[str]]) -> bool:
+    """Whether the first row labels groups of columns: it has gaps, and the next has words above columns of numbers."""
+    if len(rows) < 4 or all(rows[0][1:]) or not all(rows[1]) or any(map(_NUMBER.fullmatch, rows[1])):
+        return False
+    return any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows[2:], strict=False))
 
 
 def _is_data(cells: Sequence[str]) -> bool:

@@ -3,6 +3,7 @@
 import datetime
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -23,14 +24,13 @@ _LAST_ROW = re.compile(rb'.* r="[A-Z]*(\d+)"', re.DOTALL)
 
 
 def read(stretch: Stretch) -> Iterator[Block]:
-    reading = stretch.file.reading
+    reading, start = stretch.file.reading, BlockBuilder()
     with open_seekable(stretch.file) as stream:
         _check_size(stream)
-        rows = _rows(CalamineWorkbook.from_filelike(stream), reading.sheet)
+        rows = _rows(CalamineWorkbook.from_filelike(stream), reading.sheet, start.notes)
     sample = rows[: SAMPLE_ROWS + (reading.header_line or 0)]
     texts = [(line, ["" if cell is None else str(_plain(cell)) for cell in row]) for line, row in enumerate(sample, 1)]
     header = find_header(texts, reading.header_line)
-    start = BlockBuilder()
     start.notes += header.notes
     start.skipped.update(["title row"] * header.titles)
     yield start.finish(0)
@@ -77,12 +77,15 @@ def _area(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
     return width * height
 
 
-def _rows(book: CalamineWorkbook, wanted: str | None) -> list[list[Any]]:
+def _rows(book: CalamineWorkbook, wanted: str | None, notes: Counter[str]) -> list[list[Any]]:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if wanted is not None and wanted not in book.sheet_names:
         raise BadFile(f"it has no sheet {wanted!r}, but {listed([sheet.name for sheet in sheets])}")
-    names = [wanted] if wanted else [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.start is not None]
+    opened = [book.get_sheet_by_name(s.name, load_merged_cells=False) for s in sheets if wanted in (None, s.name)]
+    filled = [sheet for sheet in opened if sheet.start is not None]
+    hidden = [sheet.name for sheet in sheets if sheet.visible != SheetVisibleEnum.Visible and wanted is None]
+    notes.update(f"The hidden sheet {s.name!r} was not read (see --sheet)" for s in filled if s.name in hidden)
+    filled = [sheet for sheet in filled if sheet.name not in hidden]
     if len(filled) > 1:
         raise BadFile(f"it has several sheets ({listed([sheet.name for sheet in filled])}). Choose with --sheet")
     return filled[0].to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True) if filled else []
