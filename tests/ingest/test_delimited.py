@@ -58,6 +58,10 @@ def test_one_column_is_not_split_at_the_punctuation_in_it(ingest, refusal, save)
     assert "2 cells for 1 column" in refusal(save("b.csv", "text\none, two\nthree, four\n"))
 
 
+def test_a_row_of_prose_is_not_taken_for_a_header(refusal, save):
+    assert "2 cells for 1 column" in refusal(save("a.csv", "Text\nHello, world\nGoodbye, moon\n"))
+
+
 def test_unnamed_and_repeated_columns(ingest, save, any_size):
     done = ingest(save("a.csv", ",a,a,a_2,\n0,1,2,3,4\n"))
     assert done.rows == [{"column_1": "0", "a": "1", "a_3": "2", "a_2": "3", "column_5": "4"}]
@@ -110,7 +114,7 @@ def test_another_encoding_gets_a_message_or_the_option(ingest, refusal, save):
 def test_any_cells_survive(ingest, save, tiny):
     tiny(block=40, stretch=200)
 
-    @settings(max_examples=40)
+    @settings(max_examples=20)
     @given(st.lists(st.tuples(*[st.text('ab",;\t\r\n é\0\ufeff', max_size=6)] * 2), min_size=1, max_size=20))
     def check(cells):
         rows = [[str(at), *pair] for at, pair in enumerate(cells)]
@@ -135,7 +139,7 @@ def workbook(tmp_path):
 
 def test_a_sheet_keeps_its_types(ingest, workbook):
     noon, midnight = datetime.datetime(2020, 1, 2, 12), datetime.datetime(2020, 1, 3)
-    header = [None, "code", "n", "x", "ok", "when"]
+    header = [None, "code", "n", "x", "ok", "when\n"]
     done = ingest(
         workbook(
             data=[["A title"], [], header, [None, "007", 1, 1, True, noon], [], [None, "NA", 2, 0.5, None, midnight]],

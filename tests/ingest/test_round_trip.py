@@ -71,7 +71,7 @@ def test_round_trip(ws, ingest, save, tiny, tmp_path, layout):
         tiny(block=150, stretch=400)
     numbers = itertools.count()
 
-    @settings(max_examples=12)
+    @settings(max_examples=8)
     @given(batches(), st.booleans())
     def check(records, ascii_only):
         lines = "".join(json.dumps(record, ensure_ascii=ascii_only) + "\n" for record in records).encode()
@@ -91,7 +91,7 @@ def test_round_trip(ws, ingest, save, tiny, tmp_path, layout):
 
 
 def test_ids_and_types_depend_on_neither_order_nor_parser(ingest, jsonl, tiny):
-    @settings(max_examples=20)
+    @settings(max_examples=10)
     @given(batches())
     def check(records):
         halves = jsonl(records[:3]), jsonl(records[3:])

@@ -11,6 +11,8 @@ import fsspec
 import pytest
 from helpers import column
 
+from omnitable.ingest.sources import urls
+
 LINE = '{"text": "%s"}\n'
 
 
@@ -115,6 +117,19 @@ def test_an_fsspec_folder_and_glob(ws, ingest, tmp_path):
     done = ingest(root, into="t")
     assert done.rows == [{"text": "a"}, {"text": "b"}] and done.report.stray_files == [f"{root}/README.md"]
     assert ingest(f"{root}/data/*.jsonl", into="t").report.held_files == [f"{root}/data/{n}.jsonl" for n in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://KEY:se/cr+et@bucket/a.jsonl", "s3://bucket/a.jsonl"),
+        ("https://token@example.org/a.jsonl", "https://example.org/a.jsonl"),
+        ("hf://datasets/owner/name@main/a.jsonl", "hf://datasets/owner/name@main/a.jsonl"),
+        ("http://example.org:8080/a@b.jsonl", "http://example.org:8080/a@b.jsonl"),
+    ],
+)
+def test_what_is_shown_of_a_url(url, shown):
+    assert urls.public(url) == shown
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):

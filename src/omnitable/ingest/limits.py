@@ -9,7 +9,7 @@ LEAST_BLOCK_BYTES = 24 * KB
 #: A worker's share, and the most that a killed ingest loses of each worker's progress.
 STRETCH_BYTES = 32 * MB
 #: Rows are written once they take this much memory.
-SEGMENT_BYTES = 48 * MB
+SEGMENT_BYTES = 40 * MB
 #: A larger file is recognised by its size and time alone, since a checksum would mean reading it twice.
 CHECKSUM_BYTES = 1 * GB
 

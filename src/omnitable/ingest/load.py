@@ -1,7 +1,10 @@
 """Inside a worker: read a job's stretches, and write their rows as tiles that no table lists yet."""
 
+import gc
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -23,16 +26,32 @@ _REJECTS = pa.schema({"position": pa.int64(), "reason": pa.string(), "raw": pa.l
 def load(job: Job, on_progress: Callable[[int], None]) -> JobResult:
     """`on_progress` is told of source bytes as they are done."""
     result = JobResult.begin(job)
-    writer = _SegmentWriter(job, result)
-    for rows, types in scan(job, result, on_progress):
-        writer.add(rows, types)
-    writer.flush()
+    with ThreadPoolExecutor(1, thread_name_prefix="omnitable-writer") as thread, _without_cycle_collection():
+        writer = _SegmentWriter(job, result, thread)
+        for rows, types in scan(job, result, on_progress):
+            writer.add(rows, types)
+        writer.finish()
     return result
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Parsed records have no cycles, and looking for some takes as long as parsing them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _SegmentWriter:
-    def __init__(self, job: Job, result: JobResult) -> None:
-        self.store, self.result = job.store, result
+    """Compresses and syncs one segment on a thread while the next is being read."""
+
+    def __init__(self, job: Job, result: JobResult, thread: ThreadPoolExecutor) -> None:
+        self.store, self.result, self._thread = job.store, result, thread
+        self._writing: Future[Segment] | None = None
         self._types: Types = {}
         self._waiting: list[Rows] = []
         self._size = 0
@@ -48,12 +67,21 @@ class _SegmentWriter:
         self._size += sum(array.nbytes for array in rows.columns.values()) + len(rows.ids) * (24 + len(types))
         self._size += sum(len(reject.raw) + 200 for _, reject in rows.rejects)
         if self._size >= limits.SEGMENT_BYTES:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def finish(self) -> None:
+        self._flush()
+        self._flush()
+
+    def _flush(self) -> None:
+        """Wait for the segment being written, and start on the next."""
         waiting, self._waiting, self._size = self._waiting, [], 0
-        if not waiting or not self.result.complete:
-            return
+        if self._writing:
+            self.result.segments.append(self._writing.result())
+        wanted = waiting and self.result.complete
+        self._writing = self._thread.submit(self._write, waiting, self._types) if wanted else None
+
+    def _write(self, waiting: list[Rows], known: Types) -> Segment:
         counts: Counter[int] = Counter()
         rejects = defaultdict(list)
         for rows in waiting:
@@ -62,7 +90,7 @@ class _SegmentWriter:
                 rejects[number].append(reject)
         parts = [Part(n, counts[n], self._write_rejects(rejects.get(n))) for n in sorted({*counts, *rejects})]
         blocks = [rows for rows in waiting if len(rows.ids)]
-        types = {name: kind for name, kind in self._types.items() if any(name in rows.columns for rows in blocks)}
+        types = {name: kind for name, kind in known.items() if any(name in rows.columns for rows in blocks)}
         count, tiles, index = sum(part.rows for part in parts), [], None
         if count:
             ids = pa.chunked_array([rows.ids for rows in blocks], ID_BYTES)
@@ -73,7 +101,7 @@ class _SegmentWriter:
             labels = _distinct([names.ID, names.SOURCE_POSITION, *types])
             tiles = write_tiles(self.store, pa.table(columns, names=labels), range(len(columns)), 0)
             index = id_index.write_run(self.store, "index", id_index.entries_of(ids, np.arange(count)))
-        self.result.segments.append(Segment(count, types, tiles, index, parts))
+        return Segment(count, types, tiles, index, parts)
 
     def _write_rejects(self, rejects: list[Reject] | None) -> StoredFile | None:
         if not rejects:

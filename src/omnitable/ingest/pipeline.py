@@ -67,7 +67,7 @@ class _Ingest:
             loaded = preview.read_beginnings(jobs[0])
         else:
             jobs = self._jobs(template, new)
-            self._run([job for job in jobs if _key(job) not in self._loaded])
+            self._run([job for job in jobs if _key(job) not in self._loaded], len(files))
             loaded = [pair for job in jobs for pair in self._loaded.get(_key(job), ())]
         if bad := checks.bad_files(loaded, options, len(files)):
             report.bad_files |= bad
@@ -93,7 +93,7 @@ class _Ingest:
             self._describe(name, loaded, shape, columns)
             return True
         if outdated := [job for job in jobs if not all(r.serves(types) for _, r in self._loaded[_key(job)])]:
-            self._run([replace(job, types=types) for job in outdated])
+            self._run([replace(job, types=types) for job in outdated], len(files))
             return False
         return self._commit(state, template.id_rule, name, loaded, shape, types)
 
@@ -103,7 +103,7 @@ class _Ingest:
         good = [tuple(part for part in share if part.file.source.uri not in bad) for share in shares.divide(files)]
         return [replace(template, stretches=share) for share in good if share]
 
-    def _run(self, jobs: Sequence[Job]) -> None:
+    def _run(self, jobs: Sequence[Job], file_count: int) -> None:
         def is_fatal(result: JobResult) -> bool:
             is_refused = self.options.strict and any(stretch.rejected for stretch in result.stretches)
             return not self.options.skip_bad_files and (is_refused or result.has_problem())
@@ -113,6 +113,9 @@ class _Ingest:
             self._remove_files(self._loaded.pop(_key(job), []))
             if loaded:
                 self._loaded[_key(job)] = loaded
+        done = [pair for loaded in results for pair in loaded]
+        if any(is_fatal(result) for _, result in done):  # The other jobs were stopped short, so this has to raise.
+            checks.bad_files(done, self.options, file_count)
 
     def discard(self) -> None:
         while self._loaded:

@@ -34,6 +34,10 @@ class Receipts:
         job.store.remove(self._path(job))
 
     def _path(self, job: Job) -> str:
+        files = [
+            (*vars(s.file.source).values(), s.file.relative, s.file.format, *s.file.reading, s.start, s.stop)
+            for s in job.stretches
+        ]
         # The types are left out: whether a result still serves is checked in any case.
-        essence = (omnitable.__version__, limits.STRETCH_BYTES, self.epoch, job.table, job.id_rule, job.stretches)
+        essence = (omnitable.__version__, limits.STRETCH_BYTES, self.epoch, job.table, job.id_rule, files)
         return f"receipts/{hashlib.sha256(ascii((essence, sorted(job.mapping.items()))).encode()).hexdigest()[:32]}"

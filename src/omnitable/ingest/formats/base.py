@@ -49,6 +49,9 @@ class Input:
     #: None for a local file.
     filesystem: Any = field(default=None, repr=False, compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.source.uri)
+
 
 class Chunk(NamedTuple):
     """The UTF-8 text of some whole records."""

@@ -26,6 +26,8 @@ class Header:
     unnamed: frozenset[str]
     notes: Counter[str]
     titles: int = 0
+    #: Where it starts. 0 if there is none.
+    line: int = 0
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -46,7 +48,7 @@ def find_header(rows: Sequence[Row], line: int | None) -> Header:
                 f"--header-line {rows[place][0]} if it is the header"
             )
         if _is_above_names([rows[at][1] for at in filled if at >= place]):
-            raise BadFile(f"its header seems to have two rows. Pass --header-line {rows[place][0] + 1}, or the line that has the names")
+            raise BadFile(f"its header seems to have two rows. Name one, as in --header-line {rows[place][0] + 1}")
     elif (place := next((at for at in filled if rows[at][0] == line), -1)) < 0:
         raise BadFile(f"no row starts on line {line}, which --header-line names")
     given = [cell.strip() for cell in rows[place][1]]
@@ -57,7 +59,7 @@ def find_header(rows: Sequence[Row], line: int | None) -> Header:
         notes[f"Line {title_line}, {shown!r}, is above the header and was skipped (see --header-line)"] += 1
     body_line = rows[place][0] + 1 + sum(cell.count("\n") for cell in rows[place][1])
     unnamed = frozenset(name for name, own in zip(names, given, strict=True) if not own)
-    return Header(body_line, names, unnamed, notes, len(titles))
+    return Header(body_line, names, unnamed, notes, len(titles), rows[place][0])
 
 
 def distinct_names(given: Sequence[str]) -> tuple[list[str], Counter[str]]:
@@ -85,7 +87,8 @@ def _below_titles(rows: Sequence[Row], filled: Sequence[int]) -> int:
         if following is None or not _is_title(rows[at][1], width, set_apart=following > at + 1):
             cells = [cell.strip() for cell in rows[at][1] if cell.strip()]
             is_names = len(set(cells)) == len(cells) and not any(map(_NUMBER.fullmatch, cells)) and not _is_data(cells)
-            return at if is_names and (width > 1 or _PLAIN_NAME.fullmatch(cells[0])) else filled[0]
+            is_prose = any(cell.startswith(" ") and cell.strip() for cell in rows[at][1])
+            return at if is_names and not is_prose and (width > 1 or _PLAIN_NAME.fullmatch(cells[0])) else filled[0]
     return filled[0]
 
 

@@ -34,13 +34,13 @@ def read(stretch: Stretch) -> Iterator[Block]:
     start.notes += header.notes
     start.skipped.update(["title row"] * header.titles)
     yield start.finish(0)
-    body = rows[header.body_line - 1 - sum(name.count("\n") for name in header.names) :]
+    body = rows[header.line :]
     columns = {
         name: values
         for name, cells in zip(header.names, zip(*body, strict=True), strict=False)
         if (values := _column(cells)).count(None) < len(values) or name not in header.unnamed
     }
-    block, first_line = BlockBuilder(), len(rows) - len(body) + 1
+    block, first_line = BlockBuilder(), header.line + 1
     for line, cells in enumerate(zip(*columns.values(), strict=True), first_line):
         if any(cell is not None and not (type(cell) is str and not cell.strip()) for cell in cells):
             block.add(line, dict(zip(columns, cells, strict=True)), b"")

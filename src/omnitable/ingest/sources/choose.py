@@ -21,8 +21,8 @@ Chosen = Sequence[tuple[Entry, str | None]]
 
 #: Never read: hidden files, markers, checksums, and what editors and downloads leave behind.
 _LITTER = re.compile(
-    r"(?:^|/)(?:\.|~\$|_(?:success|started|committed|temporary|delta_log|(?:common_)?metadata$)|thumbs\.db$"
-    r"|desktop\.ini$|(?:(?:md5|sha\d*)sums?|checksums?)(?:\.\w+)?$)"
+    r"(?:^|/)(?:\.|~\$|_(?:success$|started_\d|committed_\d|temporary/|delta_log/|(?:common_)?metadata$)|thumbs\.db$"
+    r"|desktop\.ini$|(?:(?:md5|sha\d*)sums?|checksums?)(?:\.(?:txt|json))?$)"
     r"|(?:\.(?:crc|md5|sha\d*|sig|tmp|part|partial|crdownload|incomplete|bak|swp)|~)$",
     re.IGNORECASE,
 )

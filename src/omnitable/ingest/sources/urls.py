@@ -14,7 +14,8 @@ from omnitable.model.entries import SourceFile
 from omnitable.model.errors import IngestError
 
 _URL = re.compile(r"(?:\w+::)*[a-zA-Z][\w+.-]+://")
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+#: A key's secret often has a slash in it, which people do not escape.
+_USER = re.compile(r"(?<=://)(?:[^/\s:\[]+:(?!\d+/|/)[^\s]*@|[^/\s]*@)")
 _QUERY = re.compile(r"(https?://[^?\s]*)\?(\S*?)(?=['\")]*(?:\s|$))")
 #: By file system, what changes when a file does.
 _STAMPS = ("ETag", "etag", "blob_id", "md5Hash", "Last-Modified", "LastModified", "last_modified", "mtime", "updated")
