@@ -59,6 +59,8 @@ class Chunk(NamedTuple):
     data: bytes
     #: How many of the file's bytes have been read.
     offset: int
+    #: Whether finding its end showed something that only the exact parser can judge.
+    irregular: bool = False
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ LEAST_FAST_BYTES = 4096
 
 
 def chunks(stretch: Stretch) -> Iterator[Chunk]:
-    return (chunk for chunk, _ in _body(stretch, *find_layout(stretch.file)))
+    return _body(stretch, *find_layout(stretch.file))
 
 
 def read(stretch: Stretch) -> Iterator[Block]:
@@ -39,9 +39,8 @@ def read(stretch: Stretch) -> Iterator[Block]:
         start.skipped.update(["title row"] * header.titles)
         lines = header.body_line - 1
         yield start.finish(lines)
-    given = ((chunk, dialect.scan_quotes(chunk.data)[1]) for chunk in stretch.chunks or ())
-    for chunk, irregular in given if stretch.chunks else _body(stretch, dialect, header):
-        is_slow = irregular or dialect.spaced or len(chunk.data) < LEAST_FAST_BYTES
+    for chunk in stretch.chunks or _body(stretch, dialect, header):
+        is_slow = chunk.irregular or dialect.spaced or len(chunk.data) < LEAST_FAST_BYTES
         block = None if is_slow else _parse_regular(chunk.data, dialect, header, lines)
         block = block or _parse_exactly(chunk.data, dialect, header, lines)
         if not stretch.chunks:
@@ -50,8 +49,8 @@ def read(stretch: Stretch) -> Iterator[Block]:
         yield block
 
 
-def _body(stretch: Stretch, dialect: Dialect, header: Header) -> Iterator[tuple[Chunk, bool]]:
-    """Whole rows from below the header, and whether any of their quotes are irregular."""
+def _body(stretch: Stretch, dialect: Dialect, header: Header) -> Iterator[Chunk]:
+    """Whole rows from below the header."""
     with open_text(stretch.file, dialect.mac_lines) as (stream, tell):
         for _ in range(header.body_line - 1):
             rest_of_line(stream)
@@ -59,7 +58,7 @@ def _body(stretch: Stretch, dialect: Dialect, header: Header) -> Iterator[tuple[
         data = data.removeprefix(codecs.BOM_UTF8) if header.body_line == 1 else data
         while data:
             data, irregular = _to_end_of_row(stream, data, dialect)
-            yield Chunk(data, tell()), irregular
+            yield Chunk(data, tell(), irregular)
             data = stream.read(limits.BLOCK_BYTES)
 
 
