@@ -41,14 +41,13 @@ class NearDuplicate:
         self._needed = math.ceil(VALUES * (CHANCE + threshold * (1 - CHANCE)))
 
     def __call__(self, corpus: Any) -> dict[str, Any]:
-        import pyarrow as pa
-
+        from omnitable.model.types import from_numpy
         from omnitable.ops.kernels.matching import find_originals
 
         name = self._name
         ids, equal = find_originals(corpus, f"{name}_signature", f"{name}_similarity", BANDS, self._needed)
         similarity = (equal - VALUES * CHANCE) / (VALUES * (1 - CHANCE))
-        return {name: ids, f"{name}_similarity": pa.array(similarity, mask=equal < self._needed)}
+        return {name: ids, f"{name}_similarity": from_numpy(similarity, equal >= self._needed)}
 
 
 def near_duplicate(

@@ -43,12 +43,10 @@ class WithoutRepeatedLines:
     operator_version = 1
 
     def __init__(self, min_chars: int) -> None:
-        import pyarrow as pa
-
         from omnitable.ops.kernels.lines import remove_lines
 
         self._remove, self._min_chars = remove_lines, min_chars
-        self(warm_up_text(), pa.array([b""]))
+        self(warm_up_text(), warm_up_text())  # Any bytes will do as marks.
 
     def __call__(self, text: Any, marks: Any) -> Any:
         return self._remove(text, marks, self._min_chars)

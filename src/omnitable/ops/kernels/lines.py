@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from omnitable.model.types import from_numpy, to_mask
 from omnitable.ops.kernels.characters import flags_for, strip
 from omnitable.ops.kernels.jit import Array, inline, kernel, scratch
 from omnitable.ops.kernels.key_index import find_keys, index_keys
@@ -33,8 +34,8 @@ def mark_repeats(corpus: "Corpus", column: str) -> tuple[pa.Array, pa.Array]:
         for _, [earlier] in corpus.earlier(column):
             marks[find_keys(index, _hashes_of(earlier)[0])[1]] = 1
         _spread_marks(index.firsts, ends, marks, counts)
-    missing = cells.is_null().to_numpy(zero_copy_only=False)
-    return _cells(pa.binary(), marks, ends, valid=~missing), pa.array(counts, mask=missing)
+    valid = to_mask(cells.is_valid())
+    return _cells(pa.binary(), marks, ends, valid), from_numpy(counts, valid)
 
 
 def remove_lines(column: pa.Array, marks: pa.Array, min_chars: int) -> pa.Array:
@@ -62,7 +63,7 @@ def _hashes_of(cells: pa.Array) -> tuple[Array, Array]:
 
 def _cells(kind: pa.DataType, values: Array, offsets: Array, valid: Array | None = None) -> pa.Array:
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    narrow = pa.array(offsets, pa.int32())  # Refuses what does not fit.
+    narrow = from_numpy(offsets).cast(pa.int32())  # Refuses what does not fit.
     return pa.Array.from_buffers(kind, len(offsets) - 1, [validity, narrow.buffers()[1], pa.py_buffer(values)])
 
 

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from omnitable.model import names
-from omnitable.model.types import to_mask
+from omnitable.model.types import from_numpy, to_mask
 from omnitable.ops.kernels.jit import Array, inline, kernel, scratch, unsigned
 from omnitable.ops.kernels.key_index import NOWHERE, find_keys, index_keys
 from omnitable.ops.kernels.spans import combine
 from omnitable.ops.kernels.vectors import count_bits
+from omnitable.storage.scan import map_ahead
 
 if TYPE_CHECKING:
     from omnitable import Corpus
@@ -58,7 +59,7 @@ def find_originals(
         originals[signed], scores[signed] = new
     distinct = np.unique(originals[originals != NOWHERE])
     [ids] = corpus.take(distinct, names.ID)
-    return ids.take(pa.array(distinct.searchsorted(originals), mask=originals == NOWHERE)), scores
+    return ids.take(from_numpy(distinct.searchsorted(originals), originals != NOWHERE)), scores
 
 
 def _judge(
@@ -66,7 +67,7 @@ def _judge(
 ) -> tuple[Array, Array]:
     keys = _keys_of(signatures, np.arange(len(rows)), bands)
     groups, following = (scratch(keys.size, np.int32).reshape(keys.shape) for _ in range(2))
-    indexes = list(map(index_keys, keys, groups))
+    indexes = list(map_ahead(lambda band: index_keys(keys[band], groups[band]), range(len(keys))))
     _link_groups(groups, following)
     # A candidate has to beat the score, which starts just short of enough.
     originals, scores = np.full(len(rows), NOWHERE), np.full(len(rows), needed - 1)
@@ -75,8 +76,8 @@ def _judge(
         kept = np.flatnonzero(to_mask(column.is_valid()) & to_mask(verdicts.is_null()))
         if len(kept):
             stored = _as_matrix(column)
-            for band, band_keys in enumerate(_keys_of(stored, kept, bands)):
-                places, found = find_keys(indexes[band], band_keys)
+            asked = zip(indexes, _keys_of(stored, kept, bands), strict=True)
+            for band, (places, found) in enumerate(map_ahead(lambda pair: find_keys(*pair), asked)):
                 _meet_earlier(new, band, found, kept[places], stored, earlier_rows, crowd)
     _meet_each_other(new, crowd)
     return originals, scores

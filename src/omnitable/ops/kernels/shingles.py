@@ -71,7 +71,11 @@ def fold_text(data: Array, at: int, stop: int, table: Array, missing_pages: Arra
         plain = min(lowest_bit(others), stop - at)
         at, size = at + plain, size + plain
         while at < stop and data[unsigned(at)] >= 0x80:
-            code, at = decode(data, at)
+            if data[unsigned(at)] >> 4 == 14:
+                # A run of three-byte characters, such as Chinese, goes faster if no step waits to learn its length.
+                code, at = decode(data, at)[0], at + 3
+            else:
+                code, at = decode(data, at)
             length = table[unsigned(8 * code + 7)] - 1
             if length >= 0:
                 copy_vector(folded, size, table, 8 * code)
