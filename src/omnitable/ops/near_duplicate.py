@@ -1,12 +1,13 @@
 """Near-duplicates by MinHash, over shingles of five words as in FineWeb."""
 
 import math
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from omnitable.features.declare import Feature, feature
 from omnitable.model.errors import DefinitionError
-from omnitable.ops.rules import warm_up_text, whole_number
+from omnitable.ops.rules import switch, warm_up_text, whole_number
 
 VALUES = 128
 BANDS = 16
@@ -29,6 +30,15 @@ class Signature:
 
     def __call__(self, text: Any) -> Any:
         return self._sign(text, self._width)
+
+
+class Candidate:
+    """The signature of a row that takes part."""
+
+    operator_version = 1
+
+    def __call__(self, signature: Any) -> Any:
+        return signature
 
 
 class NearDuplicate:
@@ -57,11 +67,13 @@ def near_duplicate(
     where: str | None = None,
     threshold: float = 0.75,
     shingle_words: int = 5,
+    sign_all: bool = False,
 ) -> list[Feature]:
     """`duplicate_of`: the id of an earlier, similar row that is kept, else NULL. Only rows in `where` take part.
 
     `NAME_similarity` is the estimated Jaccard similarity of the two, at least `threshold`. It comes from
     `NAME_signature`, so a new threshold does not read the text again. In scripts without spaces a character is a word.
+    With `sign_all`, rows outside `where` are signed too, so that a change in who passes it does not read the text.
     """
     import pyarrow as pa
 
@@ -81,6 +93,10 @@ def near_duplicate(
         returns=pa.binary(VALUES // 2),
         where=where,
     )
+    signatures = [signature]
+    if switch("sign_all", sign_all):
+        every = replace(signature, name=f"{name}_text_signature", where=None)
+        signatures = [every, replace(signature, target=Candidate, inputs=[every.name], args={}, description=None)]
     verdict = feature(
         NearDuplicate,
         name=name,
@@ -89,4 +105,4 @@ def near_duplicate(
         args={"name": name, "threshold": float(threshold)},
         returns={name: str, f"{name}_similarity": float},
     )
-    return [signature, verdict]
+    return [*signatures, verdict]
