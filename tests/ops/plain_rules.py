@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
+from itertools import groupby
 
 from omnitable.ops.kernels import english
-from omnitable.ops.kernels.characters import CURRENCIES, MARKS, NOT_WORDY, QUOTES, TERMINALS
+from omnitable.ops.kernels.characters import CURRENCIES, MARKS, NOT_WORDY, QUOTES, TERMINALS, is_unspaced, is_wide
+from omnitable.ops.kernels.tokens import NARROW_CUTS, PAIR_SCATTER, WIDE_CUTS
 
 SPECIAL = english.special_words()
 UNITS = set(english.UNITS.split())
@@ -97,8 +99,21 @@ def split_word(word):
     return [left, *split_word(word[len(left) : len(word) - len(right)]), right]
 
 
+def ends_word(one, other):
+    if not (is_unspaced(one) and is_unspaced(other)):
+        return is_unspaced(one) or is_unspaced(other)
+    draw = (ord(one) * 31 + ord(other)) * PAIR_SCATTER // 2**24 % 256
+    cut = one == other or draw < (WIDE_CUTS if is_wide(other) else NARROW_CUTS)
+    return cut and unicodedata.category(other)[0] != "M"
+
+
+def words_of(text):
+    return "".join(" " * ends_word(one, other) + other for one, other in zip(" " + text, text, strict=False)).split()
+
+
 def tokens(text):
-    return [token for word in text.split() for token in split_word(word) if token]
+    split = ([word] if is_unspaced(word[0]) else split_word(word) for word in words_of(text))
+    return [token for pieces in split for token in pieces if token]
 
 
 def share(part, whole):
@@ -158,14 +173,19 @@ def sentences(line):
     return count
 
 
+def line_words(line):
+    runs = (list(run) for word in line.split() for _, run in groupby(words_of(word), lambda w: is_unspaced(w[0])))
+    return sum((len(run) + 1) // 2 for run in runs)
+
+
 def c4(text, min_line_words=3, max_word_length=1000, terminal=False):
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     kept, lorem_ipsum, curly_bracket = [], False, False
     for line in lines:
-        if len(line.split()) < min_line_words or max(map(len, line.split())) > max_word_length:
+        if line_words(line) < min_line_words or max(map(len, words_of(line))) > max_word_length:
             continue
         line = re.sub(r"\[(\d*|edit|citation needed)\]", "", line)
-        if terminal and not re.search(r"[.?!\"'](?<!\.\.\.)$", line):
+        if terminal and not re.search(rf"[{TERMINALS}\"'」』](?<!\.\.\.)$", line):
             continue
         lowered = line.encode().lower().decode()
         lorem_ipsum |= "lorem ipsum" in lowered
@@ -187,7 +207,9 @@ def fineweb(text, short_line_length=30):
     return {
         "lines": len(lines),
         "punctuated_lines": share(sum(line[-1] in TERMINALS for line in lines), len(lines)),
-        "short_lines": share(sum(len(line) <= short_line_length for line in lines), len(lines)),
+        "short_lines": share(
+            sum(len(line) + sum(map(is_wide, line)) <= short_line_length for line in lines), len(lines)
+        ),
         "duplicate_chars": share(sum(map(len, repeats(lines))), len(text.replace("\n", ""))),
         "newlines": share(text.count("\n"), len(tokens(text))),
     }

@@ -14,6 +14,7 @@ from omnitable.ops.kernels.tokens import tokenize
 PIECES = [
     *re.split(" ", "the of and with a I x US Mr cannot don can n t s km m/s 12 5 am example org com http :// e.g. n't"),
     *"'’\"..…,-—()[]{#•!?:/@$+%°_=<~^。éÉ中文😀٣कि\0",
+    *["渡轮早上", "フェリー", "เรือข้าม", "ฟ้า", "\u0e49", "한국", "，", "」", "।"],
     *["..", "...", "--", "www."],
     *["[1]", "[edit]", "[citation needed]", "JavaScript", "Lorem Ipsum", "z" * 15, "Z" * 33, "é" * 9],
     *[phrase.title() for phrase in plain.POLICIES],

@@ -3,13 +3,13 @@
 from typing import Any
 
 from omnitable.features.declare import Feature, feature
-from omnitable.ops.rules import Limit, Rule, switch, verdict, warm_up_text, whole_number
+from omnitable.ops.rules import UNPUNCTUATED, Limit, Rule, Text, reading, switch, verdict, warm_up_text, whole_number
 
 
 class C4Signals:
     """The text without its boilerplate lines and citation marks, and what was found on the way."""
 
-    operator_version = 1
+    operator_version = 2
 
     def __init__(self, prefix: str, output: str, min_line_words: int, max_word_length: int, terminal: bool) -> None:
         from omnitable.ops.kernels.c4 import measure
@@ -18,16 +18,19 @@ class C4Signals:
         self._settings = min_line_words, max_word_length, terminal
         measure(warm_up_text(), 0, 1000, False)
 
-    def __call__(self, text: Any) -> dict[str, Any]:
-        clean, signals = self._measure(text, *self._settings)
+    def __call__(self, text: Any = None, fallback: Any = None) -> dict[str, Any]:
+        from omnitable.ops.texts import either
+
+        clean, signals = self._measure(either(text, fallback), *self._settings)
         return {self._output: clean} | {self._prefix + name: values for name, values in signals.items()}
 
 
 def c4(
-    column: str = "text",
+    column: Text = "text",
     *,
     name: str = "c4",
     where: str | None = None,
+    language: str | None = None,
     min_sentences: Limit = 5,
     drop_lorem_ipsum: bool = True,
     drop_curly_bracket: bool = True,
@@ -46,7 +49,7 @@ def c4(
         C4Signals,
         name=f"{name}_signals",
         batch=True,
-        inputs=[column],
+        **reading(column),
         args={
             "prefix": f"{name}_",
             "output": output,
@@ -61,6 +64,6 @@ def c4(
     rules = [
         Rule("lorem_ipsum", "lorem_ipsum", ">", 0 if switch("drop_lorem_ipsum", drop_lorem_ipsum) else None),
         Rule("curly_bracket", "curly_bracket", ">", 0 if switch("drop_curly_bracket", drop_curly_bracket) else None),
-        Rule("too_few_sentences", "sentences", "<", min_sentences),
+        Rule("too_few_sentences", "sentences", "<", min_sentences, {UNPUNCTUATED: None}),
     ]
-    return [signals, *verdict(name, rules, where)]
+    return [signals, *verdict(name, rules, where, language)]

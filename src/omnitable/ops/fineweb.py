@@ -3,13 +3,13 @@
 from typing import Any
 
 from omnitable.features.declare import Feature, feature
-from omnitable.ops.rules import Limit, Rule, verdict, warm_up_text, whole_number
+from omnitable.ops.rules import UNPUNCTUATED, Limit, Rule, verdict, warm_up_text, whole_number
 
 
 class FineWebSignals:
     """How much a text looks like a list or a menu."""
 
-    operator_version = 1
+    operator_version = 2
 
     def __init__(self, short_line_length: int) -> None:
         from omnitable.ops.kernels.fineweb import measure
@@ -26,6 +26,7 @@ def fineweb(
     *,
     name: str = "fineweb",
     where: str | None = None,
+    language: str | None = None,
     min_punctuated_lines: Limit = 0.12,
     max_short_lines: Limit = 0.67,
     max_duplicate_chars: Limit = 0.01,
@@ -38,7 +39,7 @@ def fineweb(
     """
     rules = [
         Rule("no_lines", "lines", "<", 1),
-        Rule("unpunctuated_lines", "punctuated_lines", "<", min_punctuated_lines),
+        Rule("unpunctuated_lines", "punctuated_lines", "<", min_punctuated_lines, {UNPUNCTUATED: None}),
         Rule("short_lines", "short_lines", ">", max_short_lines),
         Rule("duplicate_chars", "duplicate_chars", ">", max_duplicate_chars),
         Rule("newlines", "newlines", ">", max_newlines),
@@ -53,4 +54,4 @@ def fineweb(
         prefix=f"{name}_",
         where=where,
     )
-    return [signals, *verdict(name, rules, where)]
+    return [signals, *verdict(name, rules, where, language)]

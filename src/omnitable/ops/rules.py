@@ -1,8 +1,9 @@
 """What rule sets share: signals in one feature, and a verdict in SQL that holds every threshold."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from omnitable.features.declare import Feature, sql_feature
@@ -18,6 +19,18 @@ Limit = float | None
 Text = str | tuple[str, str]
 
 
+#: Judged by the limits as they were published: English, and Scots, which is often English mistaken.
+ENGLISH = ("en", "sco")
+#: Written without spaces, so that their words are estimated.
+UNSPACED = ("zh", "ja", "th", "lo", "km", "my", "bo", "dz")
+#: Written without a mark that the rules know for the end of a sentence.
+UNPUNCTUATED = ("th", "lo", "bo", "dz")
+#: Stands for every language that is not English and has no factor of its own.
+OTHERS = ()
+#: What a limit is multiplied by in these languages. None turns the rule off for them.
+Factors = Mapping[tuple[str, ...], float | None]
+
+
 class Rule(NamedTuple):
     """Drop a row, for this reason, when its signal is beyond the limit."""
 
@@ -25,14 +38,18 @@ class Rule(NamedTuple):
     signal: str
     drops: Literal["<", ">"]
     limit: Limit
+    factors: Factors = MappingProxyType({})
 
 
-def verdict(name: str, rules: Iterable[Rule], where: str | None) -> list[Feature]:
-    """`NAME_reason`, the first rule that a row breaks, and `NAME_ok`. A row with no text breaks `no_text`."""
+def verdict(name: str, rules: Iterable[Rule], where: str | None, language: str | None = None) -> list[Feature]:
+    """`NAME_reason`, the first rule that a row breaks, and `NAME_ok`. A row with no text breaks `no_text`.
+
+    `language` is the column that says which language's limits a row is held to. Without it, all are held to English's.
+    """
     rules = list(rules)
     cases = [f"WHEN {quote(f'{name}_{rules[0].signal}')} IS NULL THEN 'no_text'"]
     cases += [
-        f"WHEN {quote(f'{name}_{rule.signal}')} {rule.drops} {_limit(name, rule)} THEN '{rule.reason}'"
+        f"WHEN {quote(f'{name}_{rule.signal}')} {rule.drops} {_limit(name, rule, language)} THEN '{rule.reason}'"
         for rule in rules
         if rule.limit is not None
     ]
@@ -77,5 +94,13 @@ def warm_up_text() -> "pa.Array":
     return pa.array(["One short line.[1]"])
 
 
-def _limit(name: str, rule: Rule) -> str:
-    return number(f"{name}: the limit for {rule.reason}", rule.limit)
+def _limit(name: str, rule: Rule, language: str | None) -> str:
+    english = number(f"{name}: the limit for {rule.reason}", rule.limit)
+    if language is None or not rule.factors:
+        return english
+    cases = []
+    for codes, factor in sorted(rule.factors.items(), reverse=True):  # OTHERS comes last.
+        test = f"IN {codes}" if codes else f"NOT IN {ENGLISH}"
+        limit = "NULL" if factor is None else round(float(english) * factor, 9)
+        cases.append(f"WHEN {quote(language)} {test} THEN {limit}")
+    return f"CASE {' '.join(cases)} ELSE {english} END"

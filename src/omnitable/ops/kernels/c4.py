@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from omnitable.ops.kernels.characters import DECIMAL, OPENS_SENTENCE, TERMINAL, decode, strip
+from omnitable.ops.kernels.characters import DECIMAL, OPENS_SENTENCE, TERMINAL, decode, decode_before, strip
 from omnitable.ops.kernels.jit import Array, helper, inline, kernel, scratch
 from omnitable.ops.kernels.spans import NEWLINE, PADDING, ends_in_dots, find, first_bits
 from omnitable.ops.kernels.tokens import Tokens, known_token_counts, shared_tokens, tokenize
@@ -11,7 +11,7 @@ from omnitable.ops.kernels.vectors import WIDTH, copy_vector, equal, equal_folde
 
 _OPEN, _CLOSE, _CURLY, _CAPITAL_A, _CAPITAL_Z = b"[]{AZ"
 _C, _F, _J, _L, _M, _O, _P, _S, _T, _U, _V, _Y = b"cfjlmopstuvy"
-_LINE_ENDS = tuple(b".?!\"'")
+_LINE_ENDS = tuple(map(ord, "\"'」』"))
 _LOREM_IPSUM, _JAVASCRIPT, _POLICY, _CURLY_BRACKET = 1, 2, 4, 8
 _PHRASES = {
     "lorem ipsum": _LOREM_IPSUM,
@@ -150,6 +150,12 @@ def _find_phrases(data: Array, at: int, stop: int) -> int:
     return found
 
 
+@inline
+def _ends_sentence(data: Array, flags: Array, start: int, stop: int) -> bool:
+    last = decode_before(data, start, stop)[0]
+    return (flags[last] & TERMINAL != 0 or last in _LINE_ENDS) and not ends_in_dots(data, start, stop)
+
+
 @kernel
 def _clean(
     tokens: Tokens, min_words: int, max_length: int, terminal: bool, out: Array, offsets: Array, counts: Array
@@ -164,7 +170,7 @@ def _clean(
             start = to + (kept > 0)
             out[to] = NEWLINE
             stop = _copy_without_citations(tokens.data, tokens.flags, line["start"] + 0, line["stop"] + 0, out, start)
-            if terminal and (stop == start or out[stop - 1] not in _LINE_ENDS or ends_in_dots(out, start, stop)):
+            if terminal and (stop == start or not _ends_sentence(out, tokens.flags, start, stop)):
                 continue
             phrases = _find_phrases(out, start, stop)
             count["phrases"] |= phrases & ~_CURLY_BRACKET if phrases & _JAVASCRIPT else phrases

@@ -1,5 +1,6 @@
 """What each Unicode character is to the rules: one table of flags, filled in as texts need it."""
 
+import re
 import string
 import unicodedata
 
@@ -26,6 +27,9 @@ SYMBOL = 1 << 12  # Split off wherever it is.
 QUOTE = 1 << 13
 CURRENCY = 1 << 14
 BEFORE_STOP = 1 << 15  # A dot after it is a full stop.
+UNSPACED = 1 << 16  # A letter or mark of a script that has no spaces between words.
+WIDE = 1 << 17  # A letter that stands for a syllable, and takes two columns.
+COMBINING = 1 << 18
 
 # Unicode's Sentence_Terminal property, with the Khmer signs that FineWeb adds.
 _TERMINAL_RANGES = """
@@ -48,10 +52,15 @@ CURRENCIES = "$£¥฿﷼" + "".join(map(chr, range(0x20A0, 0x20C0)))
 #: With control characters, what datatrove does not count as part of a word. It does list the full-width 1.
 NOT_WORDY = string.punctuation + TERMINALS + "«»´’“”„–—…∶━►、〈〉《》「」【】％（），：；～１"
 LINE_BREAKS = "\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
+# Thai and Lao, Tibetan, Myanmar, Khmer, the repetition mark, kana, and the blocks of Han.
+_UNSPACED_SCRIPTS = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]"
+)
+_TIBETAN_SYLLABLE_MARK = "\u0f0b"
 
 _PAGE_BITS = 7
 # Room for any 21 bits, so that even broken UTF-8 stays inside. Pages never written take no memory.
-_flags = np.zeros(1 << 21, np.uint16)
+_flags = np.zeros(1 << 21, np.uint32)
 _filled = np.zeros(len(_flags) >> _PAGE_BITS, np.bool_)
 
 
@@ -66,15 +75,28 @@ def flags_for(data: Array) -> Array:
     return _flags
 
 
+def is_unspaced(character: str) -> bool:
+    if _UNSPACED_SCRIPTS.match(character):
+        return unicodedata.category(character)[0] in "LM" or character == _TIBETAN_SYLLABLE_MARK
+    return False
+
+
+def is_wide(character: str) -> bool:
+    return character.isalpha() and unicodedata.east_asian_width(character) == "W"
+
+
 def _describe(character: str) -> int:
     category = unicodedata.category(character)
+    script = UNSPACED * is_unspaced(character) | WIDE * is_wide(character)
     if category == "Lo":
-        return LETTER | WORDY | OPENS_SENTENCE | LOWER | UPPER | BEFORE_STOP
+        return script | LETTER | WORDY | OPENS_SENTENCE | LOWER | UPPER | BEFORE_STOP
     lower = category in ("Ll", "Lm") or category[0] == "M"
     digit, symbol = character in string.digits, category == "So"
     splits = character in QUOTES or character in MARKS
     return (
-        LETTER * character.isalpha()
+        script
+        | COMBINING * (category[0] == "M")
+        | LETTER * character.isalpha()
         | WORDY * (category != "Cc" and character not in NOT_WORDY)
         | OPENS_SENTENCE * (category[0] != "P" and character not in TERMINALS)
         | TERMINAL * (character in TERMINALS)

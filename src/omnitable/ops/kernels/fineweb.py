@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from omnitable.ops.kernels.characters import TERMINAL, decode_before, flags_for, strip
-from omnitable.ops.kernels.jit import Array, kernel, ratio
+from omnitable.ops.kernels.characters import TERMINAL, WIDE, decode, decode_before, flags_for, strip
+from omnitable.ops.kernels.jit import Array, inline, kernel, ratio
 from omnitable.ops.kernels.repeats import Seen, clear, first_with, make_seen
 from omnitable.ops.kernels.spans import NEWLINE, count_byte, count_characters, find, hash_span, unpack
 from omnitable.ops.kernels.tokens import count_tokens
@@ -25,6 +25,15 @@ def measure(column: pa.Array, short_line_length: int) -> dict[str, Array]:
     }
 
 
+@inline
+def _count_wide(data: Array, flags: Array, at: int, stop: int) -> int:
+    total = 0
+    while at < stop:
+        code, at = decode(data, at)
+        total += flags[code] & WIDE != 0
+    return total
+
+
 @kernel
 def _measure(data: Array, offsets: Array, flags: Array, short: int, seen: Seen, counts: Array) -> None:
     for text in range(len(counts)):
@@ -37,7 +46,7 @@ def _measure(data: Array, offsets: Array, flags: Array, short: int, seen: Seen, 
             out["chars"] += length
             if strip(data, flags, start, end)[0] < end:
                 out["punctuated"] += flags[decode_before(data, start, end)[0]] & TERMINAL != 0
-                out["short"] += length <= short
+                out["short"] += length <= short and length + _count_wide(data, flags, start, end) <= short
                 if first_with(seen, mask, hash_span(data, start, end), out["lines"]) != out["lines"]:
                     out["repeated"] += length
                 out["lines"] += 1

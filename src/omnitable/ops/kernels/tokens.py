@@ -7,10 +7,13 @@ import pyarrow as pa
 
 from omnitable.ops.kernels.characters import (
     BLANK,
+    COMBINING,
     LETTER,
     LINE_BREAK,
     OPENS_SENTENCE,
     TERMINAL,
+    UNSPACED,
+    WIDE,
     WORDY,
     decode,
     flags_for,
@@ -20,11 +23,14 @@ from omnitable.ops.kernels.spans import DOT, NEWLINE, SPACE, count_characters, h
 from omnitable.ops.kernels.vectors import WIDTH, at_least, letters, lowest_bit
 from omnitable.ops.kernels.words import lexicon, look_up, split_word
 
-#: A line that is not blank: its bytes without white space at the ends, its tokens, and its blank-separated words.
+#: A line that is not blank: its bytes without white space at the ends, its tokens, and its words.
 LINE = np.dtype([(name, np.int32) for name in ("start", "stop", "first_token", "stop_token", "words", "longest_word")])
 
 _RETURN, _COMMA, _SMALL_A = b"\r,a"
 _PLAIN_WORD = LETTER | WORDY | OPENS_SENTENCE
+#: Out of 256, how many pairs of letters have a word's end between them. This makes words about as long as real ones.
+WIDE_CUTS, NARROW_CUTS = 150, 80
+PAIR_SCATTER = 0x9E3779B1
 
 
 class Tokens(NamedTuple):
@@ -127,9 +133,32 @@ def _word_end(data: Array, flags: Array, at: int, stop: int) -> int:
         if at >= stop:
             return stop
         code, after = decode(data, at)
-        if flags[code] & BLANK:
+        if flags[code] & (BLANK | UNSPACED):
             return at
         at = after
+
+
+@inline
+def _add_unspaced(tokens: Tokens, at: int, stop: int, token: int) -> tuple[int, int, int]:
+    """Add a run of letters of a script without spaces. Returns its end, the next token's number and its longest word.
+
+    The rules need only the number of words, and that a repeated passage gives the same words. So no dictionary is
+    used: a word ends between two letters that are equal, or whose hash says so.
+    """
+    data, flags = tokens.data, tokens.flags
+    start, longest, length, kind = at, 0, 0, 0
+    code, after = decode(data, at)
+    while True:
+        previous, at, length, kind = code, after, length + 1, kind | flags[code]
+        code, after = decode(data, at)
+        ends_run = at >= stop or not flags[code] & UNSPACED
+        cuts = WIDE_CUTS if flags[code] & WIDE else NARROW_CUTS
+        cut = code == previous or (previous * 31 + code) * PAIR_SCATTER >> 24 & 255 < cuts
+        if ends_run or (cut and not flags[code] & COMBINING):
+            _put(tokens, token, hash_span(data, start, at), length, kind & _PLAIN_WORD)
+            start, token, longest, length, kind = at, token + 1, max(longest, length), 0, 0
+            if ends_run:
+                return at, token, longest
 
 
 @inline
@@ -176,6 +205,10 @@ def _add_line(tokens: Tokens, known: Array, ends: Array, at: int, stop: int, tok
         code, after = decode(data, at)
         if flags[code] & LINE_BREAK:
             break
+        if flags[code] & UNSPACED:
+            after, following, length = _add_unspaced(tokens, at, stop, token)
+            # Two of these words say about as much as one English word, and a menu's item has three or four.
+            token, words, longest, last = following, words + (following - token + 1) // 2, max(longest, length), after
         at = after
     line["stop"], line["stop_token"], line["words"], line["longest_word"] = last, token, words, longest
     return at
