@@ -120,7 +120,7 @@ class Table:
         if recipe is not None:
             from omnitable.recipes import build_recipe
 
-            features = (*features, build_recipe(recipe, settings or {}, [c.name for c in self._state().source_columns]))
+            features = (*features, build_recipe(recipe, settings or {}, self._state()))
         elif settings:
             raise UsageError("Settings belong to a recipe. Name one with --recipe.")
         stored = []

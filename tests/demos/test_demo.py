@@ -3,6 +3,7 @@ import shlex
 
 import pyarrow.parquet as pq
 import pytest
+from languages import ARTICLES, page_of
 
 import omnitable as ot
 from omnitable import ops
@@ -25,15 +26,16 @@ def test_the_sample_breaks_every_rule_and_the_next_steps_work(tmp_path, monkeypa
         for reason in re.findall(r"THEN '(\w+)'", operator()[1].target)
         if reason not in ("no_text", "no_lines")  # C4 drops a page with no lines first.
     }
-    assert report.dropped.keys() == rules | {"no_text"}
-    assert report.rows_in == len(sample_pages()) == report.rows_out + sum(report.dropped.values())
-    assert report.rows_out == GOOD_PAGES == len(pq.read_table(f"{report.export}/data"))
+    funnel = report.funnel
+    assert funnel.dropped.keys() == rules | {"no_text", "near_duplicate"}
+    assert funnel.rows == len(sample_pages()) == funnel.kept + sum(funnel.dropped.values())
+    assert funnel.kept == GOOD_PAGES == len(pq.read_table(f"{report.export}/data"))
 
     assert run(["demo"]) == 0
     out = capfd.readouterr().out
     assert re.search(rf"rows out +\d+ +{GOOD_PAGES}\n", out)
     commands = [shlex.split(line)[1:] for line in out.splitlines() if line.startswith("  omnitable ")]
-    assert [run(words) for words in commands] == [0] * 4
+    assert [run(words) for words in commands] == [0] * 5
     assert [path.name for path in tmp_path.iterdir()] == ["omnitable-demo"]
     with ot.connect("omnitable-demo") as ws:
         assert ws.tables() == ["demo"]
@@ -44,27 +46,32 @@ def test_the_users_tables_and_exports_are_left_alone(ws, jsonl, text):
     ws.table("demo").ingest(source)
     mine = ws.export("SELECT 1 AS mine", f"{ws.path}/demo_2-export").directory
     report = ot.demo(source, workspace=ws.path)
-    assert (report.table, report.rows_out) == ("demo_3", 1)
+    assert (report.table, report.funnel.kept) == ("demo_3", 1)
     assert ws.table("demo").status().features == []
     assert pq.read_table(f"{mine}/data").to_pylist() == [{"mine": 1}]
 
 
 def test_an_edited_source_is_counted_afresh(ws, jsonl, text):
-    assert ot.demo(jsonl([{"text": text}], "a.jsonl"), workspace=ws.path).rows_out == 1
-    report = ot.demo(jsonl([{"text": ""}], "a.jsonl"), workspace=ws.path)
-    assert (report.rows_in, report.dropped, report.rows_out) == (1, {"no_text": 1}, 0)
+    assert ot.demo(jsonl([{"text": text}], "a.jsonl"), workspace=ws.path).funnel.kept == 1
+    funnel = ot.demo(jsonl([{"text": ""}], "a.jsonl"), workspace=ws.path).funnel
+    assert (funnel.rows, funnel.dropped, funnel.kept) == (1, {"no_text": 1}, 0)
 
 
 def test_files_that_keep_their_text_elsewhere_are_named(cli, jsonl, text):
     jsonl([{"text": text}], "crawl/a.jsonl")
-    other = jsonl([{"contents": text, "html": f"<p>{text}</p>"}], "crawl/b.jsonl")
+    other = jsonl([{"contents": text, "markup": f"<p>{text}</p>"}], "crawl/b.jsonl")
     (other.parent / "c.parquet").write_text("broken")
     outcome = cli("demo", other.parent, "--json")
-    assert (outcome.json["dropped"], outcome.json["rows_out"]) == ({"no_text": 1}, 1)
+    assert (outcome.json["funnel"]["dropped"], outcome.json["funnel"]["kept"]) == ({"no_text": 1}, 1)
     assert "--map contents=text" in outcome.err
     assert "c.parquet" in outcome.err
     alone = cli("demo", other, "--json").json
-    assert (alone["text_column"], alone["rows_out"]) == ("contents", 1)
+    assert (alone["text_column"], alone["funnel"]["kept"]) == ("contents", 1)
+
+
+def test_pages_are_curated_from_their_html(cli, jsonl):
+    outcome = cli("demo", jsonl([{"html": page_of(ARTICLES["ja"])}]), "--json")
+    assert (outcome.json["funnel"]["languages"]["ja"]["kept"], outcome.json["notes"]) == (1, [])
 
 
 def test_sources_that_cannot_be_curated_are_refused(cli, jsonl, tmp_path):

@@ -39,9 +39,10 @@ def test_a_new_threshold_reads_no_text_and_loads_no_compiler(ws, web, cli):
     plan = web.backfill(dry_run=True)
     assert "keep" in plan.computed
     assert not {"text", "clean_text"} & set(plan.reads)
-    imports += cli.start("backfill", "web", env=trace).communicate()[1]
+    imports += cli.start("backfill", "web", "rules_ok", env=trace).communicate()[1]
     assert "pyarrow" in imports
     assert " numba" not in imports
+    web.backfill()
     assert column(ws, "SELECT drop_reason FROM web")[0] == "gopher_quality:too_few_words"
 
 
@@ -64,9 +65,10 @@ def test_the_recipe_offers_every_setting_at_its_default():
         (name, parameter.default)
         for operator in (ops.gopher_repetition, ops.gopher_quality, ops.c4, ops.fineweb)
         for name, parameter in inspect.signature(operator).parameters.items()
-        if name not in ("column", "name", "where")
+        if name not in ("column", "name", "where", "language")
     ]
-    assert offered == [("text", "text"), *defaults]
+    first = [("text", "text"), ("html", "html"), ("languages", "all"), ("extractor", "trafilatura")]
+    assert offered == [*first, *defaults, ("threshold", 0.75)]
     assert len(dict(offered)) == len(offered)
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from omnitable.cli.common import json_option, note, pairs, say, say_json, say_table, workers_option
+from omnitable.cli.common import json_option, note, pairs, say, say_json, workers_option
+from omnitable.cli.report import say_steps
 from omnitable.model import names
-from omnitable.model.display import Count
 from omnitable.model.units import counted
 
 if TYPE_CHECKING:
@@ -40,32 +40,23 @@ def demo(workspace: str | None, sources: tuple[str, ...], workers: int | None, a
     from omnitable.demos import run
 
     if not as_json:
-        note("Curating with the web recipe, whose rules are for English. The very first run also compiles them.")
+        note("Curating with the web recipe. The very first run also compiles its rules.")
     report = run.demo(*sources, workspace=workspace, workers=workers)
     note(*report.notes)
     if as_json:
         say_json(report)
     else:
-        _say_funnel(report)
+        say_steps(report.funnel)
+        say(f"\nExported {counted(report.funnel.kept, 'row')} to {report.export}")
         _say_next_steps(report)
-
-
-def _say_funnel(report: DemoReport) -> None:
-    left = report.rows_in
-    rows: list[tuple[str, int, int]] = [("rows in", Count(0), Count(left))]
-    for reason, dropped in report.dropped.items():
-        left -= dropped
-        rows.append((f"  {reason}", Count(dropped), Count(left)))
-    say_table(["step", "dropped", "left"], [*rows, ("rows out", Count(report.rows_in - left), Count(report.rows_out))])
-    say(f"\nExported {counted(report.rows_out, 'row')} to {report.export}")
 
 
 def _say_next_steps(report: DemoReport) -> None:
     table, column = report.table, report.text_column
-    text = "text" if column == "text" else names.quote(column)
     settings = [] if column == "text" else ["--set", f"text={column}"]
     steps = {
-        "Read what was dropped": [["sql", f"SELECT drop_reason, {text} FROM {table} WHERE NOT keep LIMIT 10"]],
+        "Read what was dropped, and see the funnel by language": [["report", table]],
+        "Query what was kept": [["sql", f"SELECT detected_lang, clean_text FROM {table} WHERE keep LIMIT 10"]],
         "Move a threshold. Only the verdicts are computed again": [
             ["register", table, "--recipe", "web", *settings, "--set", "min_words=20"],
             ["backfill", table],

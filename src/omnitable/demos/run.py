@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from omnitable.demos.sample import sample_pages
+from omnitable.governance.funnel import Funnel
 from omnitable.ingest.report import IngestReport
 from omnitable.model import names
 from omnitable.model.display import rows_of
@@ -28,16 +29,12 @@ _LEAST_DOCUMENT = 100
 
 @dataclass
 class DemoReport:
-    """`rows_in` is `rows_out` plus the sum of `dropped`."""
-
     workspace: str
     table: str
     text_column: str
     export: str
-    rows_in: int
-    #: Rows by the first rule that they broke, in the order of the rule sets.
-    dropped: dict[str, int]
-    rows_out: int
+    #: Its `kept` rows are the ones exported.
+    funnel: Funnel
     notes: list[str]
 
 
@@ -57,13 +54,11 @@ def demo(
         table, export = ws.table(name), _export_folder(folder, name)
         ingested = table.ingest(paths, labels={_LABEL: label}, skip_bad_files=True, workers=workers)
         column, text_notes = _find_text(ws, name)
-        table.register(recipe="web", settings={"text": column})
+        table.register(recipe="web", settings={} if column == "text" else {"text": column})
         table.backfill("keep", "rules_ok", workers=workers)
-        exported = ws.export(f"SELECT {names.ID}, clean_text AS text FROM {name} WHERE keep", export, overwrite=True)
-        rows_in, dropped = table.status().rows, _dropped(ws, name)
-    if failed := rows_in - exported.rows - sum(dropped.values()):
-        dropped["failed"] = failed
-    return DemoReport(folder, name, column, export, rows_in, dropped, exported.rows, _notes(ingested) + text_notes)
+        ws.export(f"SELECT {names.ID}, clean_text AS text FROM {name} WHERE keep", export, overwrite=True)
+        funnel = table.report(examples=0)
+    return DemoReport(folder, name, column, export, funnel, _notes(ingested) + text_notes + funnel.notes)
 
 
 def _write_sample(folder: Path) -> str:
@@ -109,20 +104,22 @@ def _find_text(ws: Workspace, table: str) -> tuple[str, list[str]]:
     """The column to curate, and notes on the files that keep their text elsewhere."""
     strings = [c.name for c in ws.table(table).status().columns if c.type == "string" and c.feature is None]
     column = next((name for name in strings if names.fold(name) == "text"), None)
-    if column is None:
+    html = next((name for name in strings if names.fold(name) == "html"), None)
+    if column is None and html is None:
         if (column := _likeliest_text(ws, table, strings, None)) is None:
             raise IngestError(
-                "The files have no field 'text', and no other field seems to hold documents. To name one: "
+                "The files have no field 'text' or 'html', and no other field seems to hold documents. To name one: "
                 + names.command(ws.path, "register", table, "--recipe", "web", "--set", "text=COLUMN")
             )
         return column, [f"The files have no field 'text', so the text is taken from {column!r}."]
-    query = f"SELECT {names.SOURCE_FILE}, count(*) FROM {table} GROUP BY 1 HAVING count({names.quote(column)}) = 0"
+    read = ", ".join(names.quote(name) for name in (column, html) if name)
+    query = f"SELECT {names.SOURCE_FILE}, count(*) FROM {table} GROUP BY 1 HAVING count(coalesce({read})) = 0"
     notes = []
     for file, rows in sorted(_rows(ws, query)):
         other = _likeliest_text(ws, table, strings, file)
         hint = f" Its text seems to be in {other!r}: run the demo on it alone, or ingest it with --map {other}=text."
         notes.append(f"{file} has no 'text', so its {counted(rows, 'row')} count as no_text.{hint if other else ''}")
-    return column, notes
+    return column or "text", notes
 
 
 def _likeliest_text(ws: Workspace, table: str, strings: Sequence[str], file: str | None) -> str | None:
@@ -136,15 +133,6 @@ def _likeliest_text(ws: Workspace, table: str, strings: Sequence[str], file: str
     [means] = _rows(ws, query, None if file is None else [file])
     mean, name = max(zip((mean or 0 for mean in means), strings, strict=True))
     return name if mean >= _LEAST_DOCUMENT else None
-
-
-def _dropped(ws: Workspace, table: str) -> dict[str, int]:
-    query = f"""
-        SELECT drop_reason, count(*) AS n FROM {table} WHERE NOT keep GROUP BY 1
-        ORDER BY list_position(
-            ['no_text', 'gopher_repetition', 'gopher_quality', 'c4', 'fineweb'], split_part(drop_reason, ':', 1)
-        ), n DESC, 1"""
-    return dict(_rows(ws, query))
 
 
 def _rows(ws: Workspace, query: str, parameters: Sequence[str] | None = None) -> list[tuple[Any, ...]]:

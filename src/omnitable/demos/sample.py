@@ -1,4 +1,4 @@
-"""A made-up crawl: pages of generated prose, and pages that are each spoiled so as to break one rule."""
+"""A made-up crawl: pages of generated prose, and pages that are each spoiled so as to break one rule, or copied."""
 
 import functools
 import random
@@ -28,6 +28,7 @@ def sample_pages(seed: int = 0) -> list[dict[str, str | None]]:
     texts: list[str | None] = [writer.page() for _ in range(GOOD_PAGES)]
     for spoiled in writer.spoilers():
         texts += [spoiled() for _ in range(writer.random.randint(2, 12))]
+    texts += [f"{writer.prose(1)}\n{text}" for text in sorted(map(str, texts[:GOOD_PAGES]), key=len)[-8:]]
     texts += [None, "", writer.words(100_500)]
     writer.random.shuffle(texts)
     return [{"url": f"https://example.org/page/{number}", "text": text} for number, text in enumerate(texts)]

@@ -1,17 +1,19 @@
 """Built-in recipes. Each is a plain file of features, which is both printed for editing and run to register it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
 from omnitable.features.columns import for_table
 from omnitable.features.declare import Feature
-from omnitable.model import names
 from omnitable.model.errors import DefinitionError, not_found
+from omnitable.model.state import TableState
 from omnitable.model.units import listed
 from omnitable.recipes.settings import with_settings
 
-RECIPES = ("web",)
+RECIPES = ("web", "pdf")
+#: Settings that name the column which a recipe starts from.
+_COLUMNS = ("text", "html", "content")
 
 
 def recipe(name: str, settings: Mapping[str, Any] | None = None) -> str:
@@ -21,15 +23,21 @@ def recipe(name: str, settings: Mapping[str, Any] | None = None) -> str:
     return with_settings(name, files(__name__).joinpath(f"{name}.py").read_text("utf-8"), settings or {})
 
 
-def build_recipe(name: str, settings: Mapping[str, Any], source_columns: Collection[str]) -> list[Feature]:
+def build_recipe(name: str, settings: Mapping[str, Any], state: TableState) -> list[Feature]:
     from omnitable.features.files import features_among
 
     namespace: dict[str, Any] = {}
-    with for_table(source_columns):
+    sources = [column.name for column in state.source_columns]
+    with for_table(sources):
         exec(compile(recipe(name, settings), f"<recipe {name}>", "exec"), namespace)
-    if "text" not in settings and "TEXT" in namespace and namespace["TEXT"] not in map(names.fold, source_columns):
+    read = {setting: namespace[setting.upper()] for setting in _COLUMNS if setting.upper() in namespace}
+    # A recipe that can do without one of its columns must not pass over a mistyped name.
+    for setting in read.keys() & settings.keys():
+        state.column(read[setting])
+    if read and not any(map(state.find_column, read.values())):
+        setting = next(iter(read))
         raise DefinitionError(
-            f"The {name} recipe reads the column 'text', and the table has only {listed(list(source_columns), 12)}. "
-            "Name the one that holds the text with --set text=COLUMN."
+            f"The {name} recipe reads the column {' or '.join(map(repr, read.values()))}, and the table has only "
+            f"{listed(sources, 12)}. Name the one that holds the {setting} with --set {setting}=COLUMN."
         )
     return features_among(namespace)

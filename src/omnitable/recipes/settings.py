@@ -8,6 +8,9 @@ from typing import Any
 
 from omnitable.model.errors import UsageError, suggestion
 
+#: Keywords that connect features to one another, and are not settings.
+_WIRING = ("name", "where", "language", "sign_all")
+
 
 def with_settings(recipe: str, source: str, settings: Mapping[str, Any]) -> str:
     """The source with these values in place of its own. Each goes in as a literal, so none can become code."""
@@ -33,7 +36,7 @@ def literals_in(source: str) -> Iterator[tuple[str, ast.Constant]]:
                 yield name.lower(), value
             case ast.Assign(value=ast.Call(func=ast.Attribute(value=ast.Name(id="ops")), keywords=keywords)):
                 for keyword in keywords:
-                    if keyword.arg and keyword.arg not in ("name", "where") and isinstance(keyword.value, ast.Constant):
+                    if keyword.arg and keyword.arg not in _WIRING and isinstance(keyword.value, ast.Constant):
                         yield keyword.arg, keyword.value
 
 

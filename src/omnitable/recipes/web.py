@@ -1,16 +1,28 @@
-"""The web recipe: the Gopher, C4 and FineWeb rules, in the order that made FineWeb.
+"""The web recipe: main text, language, the Gopher, C4 and FineWeb rules and dedup, in the order that made FineWeb.
 
 Edit it, then run `omnitable register TABLE FILE.py` and `omnitable backfill TABLE`. A limit of None turns its rule
-off. A new limit is applied to the stored signals, without reading the text again.
+off. A new limit is applied to the stored signals, without reading the text again. Limits are given for English,
+and adjusted for other languages as docs/languages.md describes.
 """
 
 import omnitable as ot
 from omnitable import ops
 
+# A row's text is TEXT or, where it has none, the main text of HTML. The table needs only one of the two.
 TEXT = "text"
+HTML = "html"
+# ISO 639-1 codes, as in "en,de".
+LANGUAGES = "all"
+
+extracted = ops.html_text(HTML, unless=TEXT, extractor="trafilatura")
+text = (TEXT, "extracted_text")
+
+language = ops.language(text)
+language_ok = ops.language_in(LANGUAGES)
 
 repetition = ops.gopher_repetition(
-    TEXT,
+    text,
+    language="detected_lang",
     max_repeated_paragraphs=0.3,
     max_repeated_paragraph_chars=0.2,
     max_repeated_lines=0.3,
@@ -27,7 +39,8 @@ repetition = ops.gopher_repetition(
 )
 
 quality = ops.gopher_quality(
-    TEXT,
+    text,
+    language="detected_lang",
     min_words=50,
     max_words=100_000,
     min_mean_word_length=3,
@@ -41,7 +54,8 @@ quality = ops.gopher_quality(
 )
 
 c4 = ops.c4(
-    TEXT,
+    text,
+    language="detected_lang",
     min_sentences=5,
     drop_lorem_ipsum=True,
     drop_curly_bracket=True,
@@ -53,6 +67,7 @@ c4 = ops.c4(
 
 fineweb = ops.fineweb(
     "clean_text",
+    language="detected_lang",
     min_punctuated_lines=0.12,
     max_short_lines=0.67,
     max_duplicate_chars=0.01,
@@ -63,14 +78,18 @@ fineweb = ops.fineweb(
 
 rules_ok = ot.sql_feature("rules_ok", "gopher_repetition_ok AND gopher_quality_ok AND c4_ok AND fineweb_ok")
 
+duplicates = ops.near_duplicate("clean_text", where="rules_ok AND language_ok", threshold=0.75, sign_all=True)
+
 drop_reason = ot.sql_feature(
     "drop_reason",
     """CASE
         WHEN gopher_repetition_reason = 'no_text' THEN 'no_text'
+        WHEN NOT language_ok THEN 'language'
         WHEN NOT gopher_repetition_ok THEN 'gopher_repetition:' || gopher_repetition_reason
         WHEN NOT gopher_quality_ok THEN 'gopher_quality:' || gopher_quality_reason
         WHEN NOT c4_ok THEN 'c4:' || c4_reason
         WHEN NOT fineweb_ok THEN 'fineweb:' || fineweb_reason
+        WHEN duplicate_of IS NOT NULL THEN 'near_duplicate'
     END""",
 )
 
