@@ -44,6 +44,15 @@ def _text_field(record: dict) -> str | None:
     return next((field for field in TEXT_FIELDS if isinstance(record.get(field), str)), None)
 
 
+def labelled_texts_of(path: Path) -> Iterator[tuple[str, str]]:
+    """(language, text), where a field or the start of the file's name gives a two-letter code."""
+    prefix = re.match("([a-z]{2})_|", path.name)[1]
+    for record in _records(path):
+        label = record.get("lang") or record.get("language") or prefix
+        if isinstance(label, str) and len(label) == 2 and (field := _text_field(record)):
+            yield label, record[field].encode(errors="replace").decode()
+
+
 def _records(path: Path) -> Iterator[dict]:
     if path.suffix == ".parquet":
         yield from pq.read_table(path).to_pylist()

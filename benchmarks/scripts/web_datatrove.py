@@ -15,14 +15,17 @@ from datatrove.pipeline.filters import (
 from datatrove.pipeline.readers import JsonlReader
 from datatrove.pipeline.writers import JsonlWriter
 
-if __name__ == "__main__":
-    source, target, cores = sys.argv[1:]
-    pipeline = [
-        JsonlReader(source),
+
+def rules():
+    return [
         GopherRepetitionFilter(),
         GopherQualityFilter(),
         C4QualityFilter(filter_no_terminal_punct=False),
         FineWebQualityFilter(),
-        JsonlWriter(f"{target}/data", compression=None),
     ]
+
+
+if __name__ == "__main__":
+    source, target, cores = sys.argv[1:]
+    pipeline = [JsonlReader(source), *rules(), JsonlWriter(f"{target}/data", compression=None)]
     LocalPipelineExecutor(pipeline, tasks=int(cores), workers=int(cores), logging_dir=f"{target}/logs").run()
