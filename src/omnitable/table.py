@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from omnitable.backfill.error_limit import DEFAULT_ERROR_RATE
 from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import load_table
-from omnitable.model.errors import UsageError, public
+from omnitable.model.display import printable
+from omnitable.model.errors import FeatureBugError, UsageError, public
 from omnitable.model.state import TableState
 from omnitable.storage.store import Store
 
@@ -177,12 +180,22 @@ class Table:
         batch: Names = (),
         dry_run: bool = False,
         retry_errors: bool = False,
+        recompute: bool = False,
         workers: int | None = None,
         max_error_rate: float = DEFAULT_ERROR_RATE,
     ) -> BackfillReport:
-        """Compute what is missing of these columns, or of all features, on the named batches or on all."""
+        """Compute what is missing of these columns, or of all features, on the named batches or on all.
+
+        `recompute` does the named columns again although they are ready, and makes all below them stale.
+        """
         from omnitable.backfill.coordinator import backfill
 
+        if recompute:
+            from omnitable.features.manage import forget_values
+
+            if dry_run or not _names(*columns):
+                raise UsageError("--recompute needs the columns named, and cannot be a dry run.")
+            forget_values(self._catalog, self.name, _names(*columns), _names(batch))
         if not dry_run and ((state := self._state()).has_outdated_types() or state.has_new_inputs()):
             from omnitable.features.register import register
 
@@ -203,13 +216,17 @@ class Table:
         """Backfill now and after every change to the table, for as long as the reports are asked for."""
         from omnitable.backfill.coordinator import wait_for_change
 
-        report = None
-        while True:
-            snapshot, first = self._state().snapshot, report is None
-            report = self.backfill(*columns, **options)
-            options["retry_errors"] = False
-            if first or report.computed:
-                yield report
+        for turn in itertools.count():
+            snapshot = self._state().snapshot
+            try:
+                report = self.backfill(*columns, **options)
+            except FeatureBugError as error:  # The edit that mends it is one of the changes to wait for.
+                print(printable(str(error), keep="\n"), file=sys.stderr)
+                snapshot = self._state().snapshot
+            else:
+                if report.computed or not turn:
+                    yield report
+            options |= {"retry_errors": False, "recompute": False}
             wait_for_change(self._catalog, self.name, snapshot)
 
     # Looking

@@ -1,15 +1,20 @@
 import ctypes
+import datetime
 import functools
 import json
 import os
+import resource
 import signal
 import sys
 import time
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import column, count
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 import omnitable as ot
 from omnitable.backfill import supervise
@@ -64,8 +69,16 @@ FORMS = {
 }
 
 
+@pytest.fixture
+def little_leeway(monkeypatch):
+    """Spares the tests the wait for a model that a real hang is given."""
+    monkeypatch.setattr(supervise, "WARM_UP_SECONDS", 0)
+    monkeypatch.setattr(supervise, "FIRST_WARM_UP_SECONDS", 0)
+    monkeypatch.setattr(supervise, "LEAK_BYTES", 300_000_000)
+
+
 @pytest.mark.parametrize("form", FORMS)
-def test_each_kind_of_failure_costs_one_cell(ws, numbers, calls, form):
+def test_each_kind_of_failure_costs_one_cell(ws, numbers, calls, little_leeway, form):
     options = dict(FORMS[form])
     table = numbers(range(300))
     table.register(
@@ -101,7 +114,7 @@ def test_sql_is_bisected_to_the_row(ws, numbers):
     assert "Could not convert string 'x'" in table.errors("parsed")["message"][0].as_py()
 
 
-def test_sql_that_never_ends_is_a_timeout(ws, numbers):
+def test_sql_that_never_ends_is_a_timeout(ws, numbers, little_leeway):
     table = numbers(range(5))
     slow = "levenshtein(repeat('ab', if(n = 3, 300000, 1)), repeat('ba', if(n = 3, 300000, 1)))"
     table.register(ot.sql_feature("distance", slow, timeout=0.5))
@@ -120,6 +133,7 @@ def test_sql_that_never_ends_is_a_timeout(ws, numbers):
         (bool, True, [1, "true"]),
         (list[str], ["a"], ["abc", [1], {"a": 1}]),
         (list[int], (1,), [[1.5]]),
+        (datetime.date, datetime.date(2020, 1, 1), [datetime.datetime(2020, 1, 1, 12)]),
         ({"a": int, "b": str}, {"a": 1, "b": "x"}, [{"a": 1}, {"a": "x", "b": "x"}, 5]),
     ],
 )
@@ -139,7 +153,65 @@ def test_a_batch_of_the_wrong_shape_fails(numbers, result):
     assert table.backfill().failed == {"f": 3}
 
 
+@settings(max_examples=6)
+@given(bad=st.sets(st.integers(0, 9), min_size=1, max_size=3), batch=st.booleans())
+@example(bad={9}, batch=True)
+@example(bad={0, 1, 2}, batch=False)
+def test_crashes_are_pinned_on_their_rows_wherever_they_are(tmp_path_factory, bad, batch):
+    def value(n):
+        return os._exit(1) if n in bad else n
+
+    folder = tmp_path_factory.mktemp("crashes")
+    (folder / "n.jsonl").write_text("".join(f'{{"n": {n}}}\n' for n in range(10)))
+    function = (lambda n: list(map(value, n.to_pylist()))) if batch else value
+    with ot.connect(folder / "workspace") as ws:
+        ws.table("t").ingest(folder / "n.jsonl")
+        ws.table("t").register(ot.feature(function, name="f", returns=int, batch=batch))
+        ws.table("t").backfill(workers=1)
+        assert column(ws, "SELECT f FROM t") == [None if n in bad else n for n in range(10)]
+
+
+def test_a_buffer_that_a_feature_fills_again_changes_no_earlier_value(ws, numbers):
+    class Reusing:
+        def __init__(self):
+            self.array, self.record = np.zeros(100_000, dtype=np.int64), {"items": []}
+
+        def __call__(self, n):
+            if isinstance(n, pa.Array):
+                return pa.array(np.multiply(n.to_numpy(), 2, out=self.array[: len(n)]))
+            self.record["items"][:] = [n]
+            return self.record
+
+    table = numbers(range(2000))
+    table.register(ot.feature(Reusing, name="double", batch=True, returns=int))
+    table.register(ot.feature(Reusing, name="record", returns={"items": list[int]}))
+    table.backfill()
+    assert column(ws, "SELECT count(*) FROM t WHERE double = 2 * n AND items = [n]") == [2000]
+
+
 # Innocent rows
+
+
+@pytest.mark.parametrize("habit", ["forks", "closes its output", "leaks files"])
+def test_a_bad_habit_costs_no_cell(ws, numbers, habit):
+    @ot.feature
+    def untidy(n: int) -> int:
+        if habit == "forks" and n == 10:
+            if (child := os.fork()) == 0:
+                sys.exit(0)
+            os.waitpid(child, 0)
+        if habit == "closes its output":
+            print(n)
+            sys.stdout.close()
+        if habit == "leaks files":
+            resource.setrlimit(resource.RLIMIT_NOFILE, (150, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+            os.open(os.devnull, os.O_RDONLY)
+        return n
+
+    table = numbers(range(300))
+    table.register(untidy)
+    assert table.backfill(workers=1).failed == {}
+    assert column(ws, "SELECT untidy FROM t") == list(range(300))
 
 
 @functools.cache
@@ -148,7 +220,7 @@ def load_model():
     return b"x" * 150_000_000
 
 
-@pytest.mark.parametrize("where", ["set-up", "first call", "first batch"])
+@pytest.mark.parametrize("where", ["set-up", "first call", "first batch", "later call"])
 def test_a_slow_and_large_model_load_is_nobodys_fault(numbers, where):
     class Eager:
         def __init__(self):
@@ -157,7 +229,7 @@ def test_a_slow_and_large_model_load_is_nobodys_fault(numbers, where):
         def __call__(self, n):
             return n
 
-    target = Eager if where == "set-up" else lambda n: load_model() and n
+    target = Eager if where == "set-up" else lambda n: n if where == "later call" and n < 3 else load_model() and n
     table = numbers(range(5))
     table.register(ot.feature(target, name="f", returns=int, batch=where == "first batch", timeout=0.4, memory="50MB"))
     assert table.backfill(workers=1).failed == {}
@@ -240,6 +312,22 @@ def test_a_high_failure_rate_stops_the_run_early_and_leaves_the_feature_unready(
 
     assert table.backfill(max_error_rate=0.2).failed == {"fragile": 5000}
     assert table.backfill(retry_errors=True).failed == {"fragile": 5000}  # Retries are exempt.
+
+
+def test_no_feature_gets_by_in_another_ones_shadow_or_by_a_second_try(numbers):
+    table = numbers(range(1000))
+    table.register(failing_when(lambda n: n % 5 == 0), ot.sql_feature("other", "if(n % 7 = 0, error('x'), n)"))
+    for _ in range(3):
+        with pytest.raises(ot.OmniTableError, match="looks like a bug"):
+            table.backfill()
+    assert [feature.state for feature in table.features()] == ["missing", "missing"]
+
+
+def test_a_wheres_failures_are_judged_against_all_the_rows_that_it_saw(numbers):
+    table = numbers(range(20_000))
+    table.register(ot.sql_feature("rare", "n", where="if(n % 200 = 1, error('x'), n % 20 = 0)"))
+    assert table.backfill().failed == {"rare": 100}
+    assert table.errors()["message"][0].as_py().startswith("In its where")
 
 
 @pytest.mark.parametrize(("size", "stops"), [(19, False), (20, True)])

@@ -7,12 +7,13 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import column
+from helpers import column, start
 
 import omnitable as ot
-from omnitable.features.capture.collect import Declaration, capture
+from omnitable.features.capture.collect import capture
 from omnitable.features.capture.rebuild import rebuild
 from omnitable.features.capture.source import Sources
+from omnitable.features.capture.values import Declaration
 from omnitable.features.files import features_in
 
 #: Each defines `f`, for which f(3) == 7.
@@ -115,6 +116,58 @@ PROGRAMS = {
             n += COUNTS["a"] + COUNTS["z"] + len(FIND("A"))
             return n + (1 in THINGS["set"]) * math.isinf(THINGS[1, b"x"][2])
     """,
+    "state set after a class's body": """
+        import dataclasses, pathlib, typing
+        from dataclasses import KW_ONLY
+        def two(self): return 2
+        @dataclasses.dataclass
+        class Config:
+            LIMIT: typing.ClassVar[int] = 5
+            size: int = len(pathlib.Path(__file__).with_name("beside").joinpath("__init__.py").read_text()) - 7
+            _: KW_ONLY
+            extra: int = 0
+        class Tool:
+            words = ["a"]
+            words += ["b"]
+            words.remove("a")
+            clean = staticmethod(str.upper)
+            def step(self): return 100
+        Config.LIMIT, Tool.step, Tool.clean = 1, two, staticmethod(str.lower)
+        def f(n):
+            n = Config(n).size + Config().size + Config.LIMIT
+            return n + Tool().step() + Tool.clean("B").count(*Tool.words)
+    """,
+    "registries": """
+        import functools
+        RULES = []
+        def rule(cls):
+            RULES.append(cls)
+            return cls
+        class Base:
+            known = []
+            def __init_subclass__(cls): Base.known.append(cls)
+            def __init__(self): self.steps = [self.one]
+            def one(self): return 1
+        @rule
+        class Only(Base): pass
+        @functools.singledispatch
+        def size(thing): return 0
+        @size.register
+        def _(thing: list): return len(thing)
+        ONLY = Only()
+        def f(n): return n + size(RULES) + size(Base.known) + 2 * ONLY.steps[0]()
+    """,
+    "classes made by calls": """
+        import collections, enum, logging, typing
+        try:
+            import no_such_package
+        except ImportError:
+            pass
+        log, T = logging.getLogger(__name__), typing.TypeVar("T")
+        Mode, Pair = enum.Enum("Mode", "A B"), collections.namedtuple("Pair", "a b", defaults=[2])
+        class Box(typing.Generic[T]): pass
+        def f(n): return no_such_package if log.disabled or not Box() else n + Mode.B.value + Pair(0).b
+    """,
     "imports inside": """
         def f(n):
             import json
@@ -157,7 +210,8 @@ import runpy, sys, types
 for name in ("omnitable", "omnitable.features"):
     sys.modules[name] = package = types.ModuleType(name)
     package.__path__ = [sys.argv[1] + "/" + name.replace(".", "/")]
-from omnitable.features.capture.collect import Declaration, capture
+from omnitable.features.capture.collect import capture
+from omnitable.features.capture.values import Declaration
 from omnitable.features.capture.source import Sources
 sys.path.insert(0, sys.argv[2])
 for number in range(int(sys.argv[3])):
@@ -212,7 +266,7 @@ def test_numpy_numba_and_arrow_values(ws, numbers, code):
     [
         ("import threading; THING = threading.Lock()", "`THING`, a lock, which cannot be stored. Create it inside"),
         ("THING = [open(__file__)]", "`THING`, a TextIOWrapper"),
-        ("THING = []; THING.append(THING)", "contains itself"),
+        ("def THING(): return globals()", r"uses globals\(\)"),
         ("THING = eval('lambda: 1')", "no source"),
         ("", "`THING` is not defined"),
     ],
@@ -221,6 +275,41 @@ def test_what_cannot_be_captured_is_refused_with_the_way_out(numbers, code, setu
     path = code(f"import omnitable as ot\n{setup}\n@ot.feature\ndef f(n: int) -> int:\n    return len(THING)\n")
     with pytest.raises(ot.OmniTableError, match=message):
         numbers(range(1)).register(path)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_running_a_file_again_gives_the_same_fingerprint(code, name):
+    def logic():
+        with features_in(write_program(code, PROGRAMS[name])) as [feature]:
+            return captured(feature.target).logic
+
+    assert logic() == logic()
+
+
+def test_a_librarys_setting_is_applied_in_workers(ws, numbers, code):
+    table = numbers(range(1, 2))
+    source = """
+        import decimal, omnitable as ot
+        decimal.DefaultContext.prec = {}
+
+        @ot.feature
+        def third(n: int) -> str:
+            return str(decimal.Context().divide(n, 3))
+    """
+    for digits in (2, 3):
+        start(ws.path, "register", "t", code(source.format(digits))).communicate()
+        start(ws.path, "backfill", "t").communicate()
+        assert column(ws, "SELECT third FROM t") == ["0." + "3" * digits]
+    assert table.features()[0].version == 2
+
+
+def test_a_module_that_was_edited_but_not_imported_again_is_refused(numbers, code, monkeypatch):
+    monkeypatch.syspath_prepend(code("def f(n: int) -> int:\n    return n + 1\n", "drifting.py").parent)
+    feature = ot.feature(__import__("drifting").f)
+    del sys.modules["drifting"]
+    code("def f(n: int) -> int:\n    return n - 1\n", "drifting.py")
+    with pytest.raises(ot.OmniTableError, match=r"has changed in .* since it was run"):
+        numbers(range(1)).register(feature)
 
 
 def test_a_file_that_fails_shows_its_own_traceback(numbers, code, cli):
@@ -270,11 +359,11 @@ def test_a_declared_folder_travels_with_the_feature(ws, numbers, code):
     path = code("""
         from pathlib import Path
         import omnitable as ot
-        MODEL = Path(__file__).parent / "model"
+        HERE = Path(__file__).parent
 
-        @ot.feature(files=[MODEL])
+        @ot.feature(files=[HERE / "model"])
         def f(n: int) -> int:
-            return int((MODEL / "inner" / "weights.txt").read_text())
+            return int((HERE / "model" / "inner" / "weights.txt").read_text())
     """)
     table.register(path)
     shutil.rmtree(path.parent)
@@ -295,6 +384,7 @@ STEP = 2
 
 @ot.feature
 def both(n: int) -> Both:
+    open("/dev/null").close()
     return Both(n + STEP, n - STEP)
 
 table = ot.connect(WORKSPACE).table("t")

@@ -57,6 +57,28 @@ def test_keep_values_is_refused_when_the_contract_changed(table, options, messag
         table.register(ot.sql_feature("m", "n + 1"), edited, keep_values=["inverse"])
 
 
+def test_undoing_an_edit_that_kept_values_takes_its_own_values_back(ws, table, numbers):
+    table.register(ot.sql_feature("inverse", "n * 100.0::DOUBLE"), keep_values="inverse")
+    numbers(range(4, 5)).backfill()
+    table.register(inverse(False))
+    assert table.backfill().computed == {"inverse": 1, "half": 1}
+    assert column(ws, "SELECT half FROM t") == [None, 0.5, 0.25, 0.125]
+
+
+def test_values_are_kept_from_the_version_that_was_current_last(ws, table):
+    table.register(ot.sql_feature("inverse", "n * 100.0::DOUBLE"))
+    table.backfill()
+    table.register(inverse(False))
+    table.register(inverse(True))
+    table.register(inverse(True), keep_values="inverse")
+    assert column(ws, "SELECT inverse FROM t") == [None, 1, 0.5]
+
+
+def test_recompute_does_a_ready_column_again(table, calls):
+    assert table.backfill("inverse", recompute=True).computed == calls.counts() == {"inverse": 3}
+    assert [feature.state for feature in table.features()] == ["ready", "stale"]
+
+
 def test_drop_is_refused_while_others_depend(ws, table):
     before = ws.history()[-1].snapshot
     with pytest.raises(ot.OmniTableError, match="read by half"):

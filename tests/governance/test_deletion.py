@@ -47,6 +47,15 @@ def test_a_failed_cell_never_matches_and_an_unready_one_is_an_error(ws, table, n
     assert "backfill t inverse" in cli("delete", "t", "--where", "inverse > 0", status=1).err
 
 
+def test_undelete_never_takes_a_stale_cell_for_null(table):
+    table.delete("inverse > 0.9")
+    table.register(ot.sql_feature("inverse", "0.0"))
+    table.backfill()
+    report = table.undelete("inverse IS NULL")
+    assert report.shown == 0 and "not ready" in report.notes[0]
+    assert table.undelete('"inverse@1" > 0.9').shown == 1
+
+
 def test_a_dry_run_and_wrong_calls_change_nothing(ws, table, cli):
     before = ws.history()
     assert cli("delete", "t", "--where", "n > 0", "--dry-run").out == "Would delete 4 rows.\n"

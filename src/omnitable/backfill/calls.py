@@ -2,18 +2,17 @@
 
 import functools
 import inspect
-import os
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from omnitable.backfill import values
+from omnitable.backfill.failure import describe
 from omnitable.backfill.task import Failure, History, Unit
-from omnitable.engines.child import Link
+from omnitable.engines.child import Link, end_if_forked
 from omnitable.engines.marker import ROW, Phase
 from omnitable.model.errors import FeatureBugError
 from omnitable.model.rows import Indices
@@ -24,8 +23,6 @@ from omnitable.storage.store import Store
 FAN_OUT = 32
 #: Calls grow until they take about this long, which keeps a batch far from the time limit for one record.
 CALL_SECONDS = 0.25
-
-_OWN_CODE = os.path.dirname(os.path.dirname(__file__))
 
 
 class Inputs:
@@ -57,7 +54,7 @@ class Code:
     def __init__(self, spec: FeatureSpec, bundle: str | None, store: Store) -> None:
         self.spec, self._bundle, self._store = spec, bundle, store
         self._function: Callable[..., Any] | None = None
-        self._phase = Phase.COLD
+        self._fresh = True
         self._size = 1 << 30 if spec.form == "sql" else 64
 
     def run(
@@ -67,47 +64,27 @@ class Code:
         if self._function is None:
             link.marker.enter(Phase.SET_UP, site)
             self._function = set_up(self.spec, self._bundle, self._store)
-        if history and history.suspects and history.can_warm_up and self._phase == Phase.COLD:
-            self._warm_up(link, site, inputs, places, positions, history)
         pending = list(reversed(_regions(places, positions, history)))
         while pending:
             rest, most = pending.pop()
             size = min(most, self._size)
-            part = rest[:size]
+            part, phase = rest[:size], Phase.CALL
             if len(rest) > size:
                 pending.append((rest[size:], most))
+            if history and (positions[part[0]], positions[part[0]] + 1) in history.suspects:
+                self._call(link, site, Phase.WARM_UP, inputs, part, positions[part])
+                phase = Phase.TRIAL
             started = time.perf_counter()
-            unit = self._call(link, site, self._phase, inputs, part, positions[part])
-            seconds = time.perf_counter() - started
+            unit = self._call(link, site, phase, inputs, part, positions[part])
+            seconds, was_fresh, self._fresh = time.perf_counter() - started, self._fresh, False
             if unit is None:
                 pending.append((part, -(-len(part) // FAN_OUT)))
                 continue
-            if self._phase != Phase.CALL:
-                seconds = min(seconds, CALL_SECONDS * len(part))  # Lazy loading says nothing about the rate.
-            elif self.spec.form != "sql" and (len(part) == self._size or seconds > CALL_SECONDS):
+            # The first call may have loaded something, and then says nothing about the rate.
+            if not was_fresh and self.spec.form != "sql" and (len(part) == self._size or seconds > CALL_SECONDS):
                 goal = min(CALL_SECONDS, self.spec.timeout / 4)
                 self._size = max(1, min(self._size * 16, int(len(part) * goal / max(seconds, 1e-6))))
-            self._phase = Phase.CALL
             yield unit, seconds
-
-    def _warm_up(
-        self, link: Link, site: int, inputs: Inputs, places: Indices, positions: Indices, history: History
-    ) -> None:
-        """Run a row that is not under suspicion, so that a suspect is not blamed for loading a model."""
-        suspected = np.isin(positions, list(history.blamed))
-        for start, stop in history.suspects:
-            suspected |= (positions >= start) & (positions < stop)
-        if not suspected[places].any():
-            return
-        first = places[suspected[places]][0]
-        clear = places[~suspected[places]]
-        if not len(clear):  # A whole failed batch: any one of its rows is probably good.
-            clear = places[1:]
-        # The row before has been seen to work. Failing that, the one furthest away: bad rows come in clusters.
-        chosen = clear[clear < first][-1:] if len(clear) and clear[0] < first else clear[-1:]
-        if len(chosen):
-            self._call(link, site, Phase.WARM_UP, inputs, chosen, positions[chosen])
-            self._phase = Phase.FIRST
 
     def _call(
         self, link: Link, site: int, phase: Phase, inputs: Inputs, places: Indices, positions: Indices
@@ -118,16 +95,16 @@ class Code:
         try:
             if self.spec.form == "row":
                 columns = inputs.python(places)
-                link.marker.enter(phase, site, start, stop)
+                link.marker.enter(phase, site, start, stop, self._fresh)
                 results, failures = call_rows(self._function, columns, positions.tolist(), link.marker.slots)
-                link.marker.leave()
                 return Unit(positions, self._convert(results, positions, failures), failures)
             arrays = inputs.arrow(places)
-            link.marker.enter(phase, site, start, stop)
+            link.marker.enter(phase, site, start, stop, self._fresh)
             return Unit(positions, values.from_batch(self._function(*arrays), self.spec, len(places)), {})
         except BaseException as error:
             return Unit(positions[:0], [], {start: describe(error)}) if len(places) == 1 else None
         finally:
+            end_if_forked()
             link.marker.leave()
 
     def _convert(self, results: list[Any], positions: Indices, failures: dict[int, Failure]) -> list[pa.Array]:
@@ -162,9 +139,12 @@ def set_up(spec: FeatureSpec, bundle: str | None, store: Store) -> Callable[...,
     except BaseException as error:
         hint = "\nInstall it where the workers run." if isinstance(error, ModuleNotFoundError) else ""
         raise FeatureBugError(f"Feature {spec.name!r} failed to set up:\n{describe(error).traceback}{hint}") from None
+    call: Callable[..., Any] = function
     if spec.keywords:
-        return lambda *cells: function(**dict(zip(spec.keywords, cells, strict=True)))
-    return cast(Callable[..., Any], function)
+        call = lambda *cells: function(**dict(zip(spec.keywords, cells, strict=True)))  # noqa: E731
+    if spec.form == "row" and (copy := values.copier(spec)):
+        return lambda *cells: copy(call(*cells))
+    return call
 
 
 def call_rows(
@@ -204,20 +184,3 @@ def _regions(places: Indices, positions: Indices, history: History | None) -> li
             sizes = [stop - start for start, stop in history.suspects if start <= positions[part[0]] < stop]
             regions.append((1 not in sizes, part, -(-min(sizes) // FAN_OUT) if sizes else len(part)))
     return [(part, most) for _, part, most in sorted(regions, key=lambda region: region[0])]
-
-
-def describe(error: BaseException) -> Failure:
-    """An exception as a failure, with our own frames left out of its traceback."""
-    summary = traceback.TracebackException.from_exception(error, limit=-30)
-    summary.stack[:] = [
-        frame for frame in summary.stack if not frame.filename.startswith(_OWN_CODE) or "/ops/" in frame.filename
-    ]
-    message = "".join(summary.format_exception_only()).strip()
-    kind = "memory" if isinstance(error, MemoryError) else "exception"
-    return Failure(kind, _storable(message, 1000), _storable("".join(summary.format()).rstrip(), 8000))  # type: ignore[arg-type]
-
-
-def _storable(text: str, most: int) -> str:
-    if len(text) > most:
-        text = f"{text[: most // 2]} [...] {text[-most // 2 :]}"
-    return text.encode(errors="backslashreplace").decode()

@@ -136,17 +136,17 @@ class _Run:
             keep_busy()
             while pool.busy:
                 task, result = pool.next_result()
-                if not (bug := ledger.add(task, result)):
+                if not (faults := ledger.add(task, result)):
                     cutter.learn(task, result)
                     keep_busy()
                 with commit(self.catalog, "backfill", self.table_id) as change:
                     if result.stopped_by is None:
                         complete &= self._commit(change, plan.state, task, result)
-                    if bug:  # In the same transaction, so that no snapshot calls the feature ready.
-                        self._void(change, plan.state, bug[0], ledger.failed[bug[0].id], itself=True)
-                        change.summary = f"stopped by {bug[0].name}"
-                if bug:
-                    raise ledger.bug_report(self.store, *bug)
+                    for version, _ in faults:  # In the same transaction, so that no snapshot calls it ready.
+                        self._void(change, plan.state, version, ledger.failed[version.id], itself=True)
+                        change.summary = f"stopped by {version.name}"
+                if faults:
+                    raise ledger.bug_report(self.store, *faults[0])
                 bar.update(len(union(step.rows for step in task.steps)))
         return complete
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from omnitable.backfill import values
-from omnitable.backfill.calls import describe, set_up
+from omnitable.backfill.calls import set_up
+from omnitable.backfill.failure import describe
 from omnitable.backfill.task import StepResult, Task, TaskResult
 from omnitable.engines.child import Link
 from omnitable.model import names

@@ -17,6 +17,9 @@ class Tally(NamedTuple):
     #: Failures that cost a worker its life.
     fatal: int = 0
 
+    def plus(self, ran: int, failed: int, fatal: int) -> "Tally":
+        return Tally(self.ran + ran, self.failed + failed, self.fatal + fatal)
+
 
 def over_limit(tally: Tally, max_rate: float) -> bool:
     # Crashes and timeouts are slow, so once they alone would put the first thousand over the limit, that settles it.

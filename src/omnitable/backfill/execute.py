@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from omnitable.backfill.calls import Code, Inputs
-from omnitable.backfill.error_limit import Tally, over_limit
+from omnitable.backfill.error_limit import over_limit
 from omnitable.backfill.task import Attempt, Failure, History, Step, StepResult, TaskResult, Unit
 from omnitable.engines.child import Link
 from omnitable.model import names
@@ -184,17 +184,23 @@ class _Execution:
 
     def _record(self, site: int, unit: Unit) -> Unit:
         progress = self.steps[site // 2]
-        # A `where` that holds or not is no call of the feature; one that fails is a failed call.
-        called = np.fromiter(unit.failures, np.int64) if site % 2 else _covered(unit)
+        if site % 2:
+            failures = {at: f._replace(message=f"In its where: {f.message}") for at, f in unit.failures.items()}
+            unit = unit._replace(failures=failures)
+        # A `where` counts as the feature's call only when it has failures, whose share has to be of all that it saw.
+        if site % 2 and not unit.failures:
+            return unit
+        called = np.flatnonzero(progress.due & ~progress.spoiled) if site % 2 else _covered(unit)
+        new = called[~progress.ran[called]]
         progress.ran[called] = True
         counted = [failure for at, failure in unit.failures.items() if not progress.exempt[at]]
         fatal = sum(failure.kind != "exception" for failure in counted)
-        ran = len(called) - int(progress.exempt[called].sum())
-        progress.tally = Tally(*map(sum, zip(progress.tally, (ran, len(counted), fatal), strict=True)))
+        ran = len(new) - int(progress.exempt[new].sum())
+        progress.tally = progress.tally.plus(ran, len(counted), fatal)
         if unit.failures:
             progress.failures |= unit.failures
             progress.spoiled[list(unit.failures)] = True
-            if site % 2 == 0 and over_limit(progress.tally, self.task.max_error_rate):
+            if counted and over_limit(progress.tally, self.task.max_error_rate):
                 raise _TooManyFailures(site // 2)
         return unit
 

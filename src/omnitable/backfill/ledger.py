@@ -6,12 +6,12 @@ from collections import defaultdict
 import numpy as np
 
 from omnitable.backfill.error_limit import LEAST_BATCH_ROWS, Tally, over_limit
-from omnitable.backfill.plan import Plan
+from omnitable.backfill.plan import Plan, Work
 from omnitable.backfill.task import Failure, Task, TaskResult
 from omnitable.catalog.runs import Totals
 from omnitable.model.entries import Version
 from omnitable.model.errors import FeatureBugError
-from omnitable.model.rows import RowSet
+from omnitable.model.rows import RowSet, union
 from omnitable.storage.scan import read_cells
 from omnitable.storage.store import Store
 
@@ -21,34 +21,37 @@ class Ledger:
 
     def __init__(self, plan: Plan, max_error_rate: float) -> None:
         self.plan, self.max_error_rate = plan, max_error_rate
-        self.tallies: dict[int, Tally] = defaultdict(Tally)
+        self.tallies = {work.version.id: self._earlier_tally(work) for work in plan.work}
         self.failed: dict[int, RowSet] = defaultdict(RowSet)
         self._ran: dict[int, RowSet] = defaultdict(RowSet)
         self._waiting = {work.version.id: work.rows.copy() for work in plan.work}
         self._examples: dict[int, tuple[int, Failure]] = {}
 
-    def add(self, task: Task, result: TaskResult) -> tuple[Version, str] | None:
-        """Count a task. Returns the feature at fault, and how it failed, if the run has to stop."""
-        verdict = None
+    def _earlier_tally(self, work: Work) -> Tally:
+        """A batch that is part done is judged as a whole, so that running a stopped command again does not get by."""
+        state = self.plan.state
+        begun = union(batch.rows for batch in state.batches_holding(work.rows - work.retried)) & state.visible
+        done = (state.done(work.version) & begun) - work.retried
+        return Tally(len(done), state.failed(work.version).intersection_cardinality(done))
+
+    def add(self, task: Task, result: TaskResult) -> list[tuple[Version, str]]:
+        """Count a task. Returns the features at fault, and how each failed, if the run has to stop."""
+        faults = []
         for number, (step, outcome) in enumerate(zip(task.steps, result.steps, strict=True)):
-            key = step.version.id
+            key, ran, failed = step.version.id, outcome.ran - step.retried, outcome.failed - step.retried
             self._waiting[key] -= step.rows
-            self._ran[key] |= outcome.ran - step.retried
-            self.failed[key] |= outcome.failed - step.retried
-            tally = Tally(len(self._ran[key]), len(self.failed[key]), self.tallies[key].fatal + outcome.fatal)
-            self.tallies[key] = tally
+            self._ran[key] |= ran
+            self.failed[key] |= failed
+            tally = self.tallies[key] = self.tallies[key].plus(len(ran), len(failed), outcome.fatal)
             if outcome.example:
                 self._examples.setdefault(key, outcome.example)
-            if verdict or not tally.failed or self.max_error_rate >= 1:
+            if not self.failed[key] or self.max_error_rate >= 1:
                 continue
-            if result.stopped_by == number or (result.stopped_by is None and self._too_many(key)):
-                verdict = step.version, f"{tally.failed:,} of {tally.ran:,} rows"
+            if result.stopped_by == number or over_limit(tally, self.max_error_rate):
+                faults.append((step.version, f"{tally.failed:,} of {tally.ran:,} rows"))
             elif result.stopped_by is None and (batch := self._failed_batch(step.version, step.rows)):
-                verdict = step.version, f"every row of batch {batch!r}"
-        return verdict
-
-    def _too_many(self, key: int) -> bool:
-        return over_limit(self.tallies[key], self.max_error_rate)
+                faults.append((step.version, f"every row of batch {batch!r}"))
+        return faults
 
     def _failed_batch(self, version: Version, rows: RowSet) -> str | None:
         state, key = self.plan.state, version.id
@@ -77,7 +80,10 @@ class Ledger:
         shorten = reprlib.Repr()
         shorten.maxstring = shorten.maxother = 200
         shown = "".join(f"\n  {column.name} = {shorten.repr(cell)}" for column, cell in zip(stored, cells, strict=True))
-        cause = failure.traceback if failure.kind == "exception" else f"{failure.message}\n{failure.traceback}".strip()
+        said = failure.message[-40:] in failure.traceback and failure.traceback.startswith("Traceback")
+        cause = (
+            failure.traceback if said else failure.message + f"\n{failure.traceback}" * (failure.kind != "exception")
+        )
         return FeatureBugError(
             f"Feature {version.name!r} failed on {extent}, which looks like a bug, so the run stopped.\n\n{cause}\n\n"
             f"A record that it failed on, {record_id}:{shown}\n\n"

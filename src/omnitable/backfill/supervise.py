@@ -1,11 +1,13 @@
 """Outside the worker: enforce a task's limits, and decide which row, if any, is to blame for a death.
 
-A row is blamed only when it kills a fresh process by itself, or runs out of time in a process that was working
-well. So a leak, a slow lazy load or a kill from outside costs a restart and never a cell.
+A death only makes a row a suspect. It is then tried first thing in a fresh process: once with leeway to load a
+model, and once within its limits. So a leak, a lazy load or a kill from outside costs a restart and not a cell.
 """
 
+import math
 import signal
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 
 from omnitable.backfill.corpus import execute_corpus
 from omnitable.backfill.execute import execute
@@ -14,10 +16,16 @@ from omnitable.engines.marker import Mark, Phase
 from omnitable.engines.worker import Worker, WorkerDied
 from omnitable.model.errors import FeatureBugError, OmniTableError
 from omnitable.model.spec import FeatureSpec
-from omnitable.model.units import GB, show_size
+from omnitable.model.units import GB, MB, show_size
 
-SET_UP_SECONDS = 3600
-WARM_UP_SECONDS = 60
+SET_UP_SECONDS = 3600.0
+#: A suspect's leeway: more if it was the first call in its process. Time in which it takes on memory, as a model
+#: does while it loads, is not counted.
+WARM_UP_SECONDS, FIRST_WARM_UP_SECONDS, LOADING_SECONDS = 4, 15, 300
+#: Beside a timeout this long, the leeway is not worth a second wait.
+AMPLE_TIMEOUT = 30
+#: One record that keeps this much has loaded something. A process may do so a few times before it counts as a leak.
+LOAD_BYTES, MOST_LOADS = 256 * MB, 4
 #: A worker that has grown by this much between records is replaced.
 LEAK_BYTES = 2 * GB
 #: Deaths in a row outside any feature's call, before the task is given up.
@@ -29,7 +37,7 @@ def run_task(worker: Worker, task: Task) -> tuple[Task, TaskResult]:
     if task.is_corpus:
         return task, _run_corpus(worker, task)
     histories: dict[int, History] = defaultdict(History)
-    strikes: Counter[tuple[int, int]] = Counter()
+    record = _Record()
     stray = 0
 
     def save(note: tuple[int, Unit]) -> None:
@@ -41,7 +49,7 @@ def run_task(worker: Worker, task: Task) -> tuple[Task, TaskResult]:
     attempt = Attempt(task, None)
     while True:
         try:
-            return task, worker.call(execute, attempt, save, _Limits(task, worker))
+            return task, worker.call(execute, attempt, save, _Limits(task, worker, record))
         except WorkerDied as death:
             if death.mark.phase in (Phase.OTHER, Phase.SET_UP):
                 stray += 1
@@ -50,7 +58,7 @@ def run_task(worker: Worker, task: Task) -> tuple[Task, TaskResult]:
                 ):
                     raise _given_up(task, death) from None
             else:
-                _judge(death, _spec(task, death.mark), histories[death.mark.step], strikes)
+                _judge(death, _spec(task, death.mark), histories[death.mark.step], record)
         attempt = Attempt(task, dict(histories))
 
 
@@ -69,28 +77,35 @@ def _spec(task: Task, mark: Mark) -> FeatureSpec:
     return task.steps[mark.step // 2].version.spec
 
 
-def _judge(death: WorkerDied, spec: FeatureSpec, history: History, strikes: Counter[tuple[int, int]]) -> None:
+@dataclass
+class _Record:
+    """What is held against rows, by call site and position."""
+
+    kills: Counter[tuple[int, int]] = field(default_factory=Counter)
+    first_calls: set[tuple[int, int]] = field(default_factory=set)
+
+
+def _judge(death: WorkerDied, spec: FeatureSpec, history: History, record: _Record) -> None:
     mark = death.mark
-    if mark.phase == Phase.WARM_UP:
-        # Dying is quick, and the next suspect has another neighbour. Hanging is too slow to risk again.
-        history.can_warm_up = death.verdict != "timeout"
-        history.suspects.append((mark.start, mark.stop))
-        return
-    start, stop = (mark.row, mark.row + 1) if mark.row >= 0 else (mark.start, mark.stop)
     if death.verdict == "leak":  # Smaller calls, so that some finish before the next restart.
         history.suspects.append((mark.start, max(mark.stop, mark.start + 2)))
         return
-    first_in_process = mark.phase != Phase.CALL and start == mark.start
-    if stop - start == 1:
-        if first_in_process and (start, stop) in history.suspects:
-            strikes[mark.step, start] += 1
-        # SIGKILL may be a person's doing, or the kernel's when another process took the memory.
-        needed = 3 if death.status == -signal.SIGKILL and not death.verdict else 1
-        warm = mark.phase != Phase.COLD or start != mark.start
-        if strikes[mark.step, start] >= needed or (death.verdict == "timeout" and warm):
-            history.blamed[start] = _failure(death, spec)
-            return
-    history.suspects.append((start, stop))
+    start, stop = (mark.row, mark.row + 1) if mark.row >= 0 else (mark.start, mark.stop)
+    is_first, timed_out = mark.fresh and start == mark.start, death.verdict == "timeout"
+    if mark.phase == Phase.CALL:
+        guilty = stop - start == 1 and timed_out and not is_first and spec.timeout >= AMPLE_TIMEOUT
+        if is_first:
+            record.first_calls.add((mark.step, start))
+    elif death.status == -signal.SIGKILL and not death.verdict:
+        # A person's doing, perhaps, or the kernel's when another process took the memory.
+        record.kills[mark.step, start] += mark.fresh
+        guilty = record.kills[mark.step, start] >= 3
+    else:
+        guilty = timed_out or bool(mark.fresh)
+    if guilty:
+        history.blamed[start] = _failure(death, spec)
+    else:
+        history.suspects.append((start, stop))
 
 
 def _failure(death: WorkerDied, spec: FeatureSpec) -> Failure:
@@ -107,7 +122,7 @@ def _failure(death: WorkerDied, spec: FeatureSpec) -> Failure:
 def _given_up(task: Task, death: WorkerDied) -> OmniTableError:
     if death.mark.phase == Phase.SET_UP:
         spec = _spec(task, death.mark)
-        cause = f"it took more than {SET_UP_SECONDS} s" if death.verdict else str(death)
+        cause = f"it took more than {SET_UP_SECONDS:g} s" if death.verdict else str(death)
         return FeatureBugError(f"Feature {spec.name!r} failed to set up: {cause}.\n{_failure(death, spec).traceback}")
     return OmniTableError(
         f"A worker died {MOST_STRAY_DEATHS} times outside any feature's code: {death}. If the machine is short of "
@@ -118,26 +133,36 @@ def _given_up(task: Task, death: WorkerDied) -> OmniTableError:
 class _Limits:
     """Measures each record's time and memory from the first look that finds the worker on it."""
 
-    def __init__(self, task: Task, worker: Worker) -> None:
-        self._task, self._worker = task, worker
+    def __init__(self, task: Task, worker: Worker, record: _Record) -> None:
+        self._task, self._worker, self._record = task, worker, record
         self._mark: Mark | None = None
-        self._seconds, self._memory = 0.0, 0
+        self._seconds = self._loading_seconds = 0.0
+        self._memory = self._most_memory = 0
 
     def check(self, mark: Mark, seconds: float, memory: int) -> str | None:
-        worker, before = self._worker, self._mark
         if mark.phase == Phase.OTHER:
             return None
-        loading = before is not None and before.phase in (Phase.SET_UP, Phase.WARM_UP)
-        if loading or not worker.settled_memory:
-            worker.settled_memory = memory
-        if mark != before:
-            self._mark, self._seconds, self._memory = mark, 0.0, memory
-            return "leak" if mark.phase >= Phase.COLD and memory - worker.settled_memory > LEAK_BYTES else None
-        self._seconds += seconds
-        spec = _spec(self._task, mark)
+        if mark != self._mark:
+            return self._begin(mark, memory)
+        spec, is_growing = _spec(self._task, mark), memory > self._most_memory
+        self._most_memory = max(memory, self._most_memory)
         if mark.phase == Phase.SET_UP:
-            return "timeout" if self._seconds > SET_UP_SECONDS else None
-        warming = mark.phase == Phase.WARM_UP
-        if memory - self._memory > spec.memory + warming * LEAK_BYTES:
-            return "memory"
-        return "timeout" if self._seconds > spec.timeout + warming * WARM_UP_SECONDS else None
+            most_seconds, most_memory = SET_UP_SECONDS, math.inf
+        elif mark.phase == Phase.WARM_UP:
+            self._loading_seconds = min(LOADING_SECONDS, self._loading_seconds + seconds * is_growing)
+            leeway = FIRST_WARM_UP_SECONDS if (mark.step, mark.start) in self._record.first_calls else WARM_UP_SECONDS
+            most_seconds, most_memory = spec.timeout + leeway + self._loading_seconds, spec.memory + LEAK_BYTES
+        else:
+            most_seconds, most_memory = spec.timeout, spec.memory
+        self._seconds += seconds
+        return "memory" if memory - self._memory > most_memory else "timeout" if self._seconds > most_seconds else None
+
+    def _begin(self, mark: Mark, memory: int) -> str | None:
+        worker, before, kept = self._worker, self._mark, memory - self._memory
+        if not worker.settled_memory or (before and before.phase in (Phase.SET_UP, Phase.WARM_UP)):
+            worker.settled_memory = memory
+        elif before and kept > LOAD_BYTES and worker.loads < MOST_LOADS:
+            worker.settled_memory, worker.loads = worker.settled_memory + kept, worker.loads + 1
+        self._mark, self._memory, self._most_memory = mark, memory, memory
+        self._seconds = self._loading_seconds = 0.0
+        return "leak" if mark.phase == Phase.CALL and memory - worker.settled_memory > LEAK_BYTES else None

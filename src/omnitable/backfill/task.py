@@ -94,7 +94,6 @@ class History:
     #: Ranges of positions that a worker died in. They are tried again in smaller parts.
     suspects: list[tuple[int, int]] = field(default_factory=list)
     blamed: dict[int, Failure] = field(default_factory=dict)
-    can_warm_up: bool = True
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import datetime
 import decimal
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -18,6 +19,8 @@ from omnitable.model.spec import FeatureSpec
 from omnitable.model.types import describe_type, whole
 
 _NONE = type(None)
+#: To Python, a bool is an int and a datetime is a date.
+_IMPOSTORS = (bool, datetime.datetime)
 _LISTS = (types.is_list, types.is_large_list, types.is_fixed_size_list)
 _FAMILIES: list[tuple[Sequence[Callable[[pa.DataType], bool]], tuple[type, ...]]] = [
     ([types.is_boolean], (bool, np.bool_)),
@@ -56,6 +59,35 @@ def from_batch(result: Any, spec: FeatureSpec, length: int) -> list[pa.Array]:
     return columns
 
 
+def copier(spec: FeatureSpec) -> Callable[[Any], Any] | None:
+    """Copies a row's result, which may be a list or a record that the feature fills again for the next row."""
+    kinds = [kind for _, kind in spec.outputs]
+    return _copier(pa.struct(zip(spec.fields, kinds, strict=True)) if spec.fields else kinds[0])
+
+
+def _copier(kind: pa.DataType) -> Callable[[Any], Any] | None:
+    """None for values that cannot change. One of the wrong type is passed on, to be refused with the rest."""
+    if types.is_struct(kind):
+        fields = [(field.name, _copier(field.type)) for field in kind]
+
+        def copy_record(record: Any) -> Any:
+            if type(record) is not dict and not _is_record(type(record)):
+                return record
+            get = record.__getitem__ if isinstance(record, Mapping) else record.__getattribute__
+            return {name: copy(get(name)) if copy else get(name) for name, copy in fields}
+
+        return copy_record
+    if _is_list(kind) and (copy_item := _copier(kind.value_type)):
+        return lambda value: list(map(copy_item, value)) if isinstance(value, list | tuple | np.ndarray) else value
+    if _is_list(kind):
+        return lambda value: value.copy() if isinstance(value, list | np.ndarray) else value
+    return deepcopy if types.is_map(kind) else None
+
+
+def _is_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields") or issubclass(kind, Mapping)
+
+
 def _column(result: Any, kind: pa.DataType) -> pa.Array:
     if isinstance(result, list | tuple) or (isinstance(result, np.ndarray) and result.dtype == object):
         return _array(list(result), kind)
@@ -71,7 +103,8 @@ def _column(result: Any, kind: pa.DataType) -> pa.Array:
             raise TypeError(f"returned an array of {describe_type(result.type)}, not of {describe_type(kind)}")
         result = result.cast(kind)
     result.validate()
-    return _without_nan(result)
+    # A copy, since the array may lie over a buffer that the feature writes again in its next call.
+    return _without_nan(pa.concat_arrays([result]))
 
 
 def _castable(found: pa.DataType, kind: pa.DataType) -> bool:
@@ -118,7 +151,7 @@ def _checked(values: Sequence[Any], kind: pa.DataType) -> Sequence[Any]:
         return [None if value is None else row for value, row in zip(values, zip(*columns, strict=True), strict=True)]
     allowed = _python_types(kind)
     for seen in found:
-        if not issubclass(seen, allowed) or (seen is bool and not types.is_boolean(kind)):
+        if not issubclass(seen, allowed) or any(issubclass(seen, t) and t not in allowed for t in _IMPOSTORS):
             value = next(value for value in values if type(value) is seen)
             raise TypeError(f"returned {seen.__name__} ({reprlib.repr(value)}) where {describe_type(kind)} is declared")
     present = [value for value in values if value is not None] if kind.num_fields else []
@@ -138,8 +171,8 @@ def _checked(values: Sequence[Any], kind: pa.DataType) -> Sequence[Any]:
 def _field(records: Sequence[Any], name: str) -> list[Any]:
     kinds = set(map(type, records)) - {_NONE}
     for seen in kinds:
-        if not (issubclass(seen, Mapping) or dataclasses.is_dataclass(seen) or hasattr(seen, "_fields")):
+        if not _is_record(seen):
             raise TypeError(f"returned {seen.__name__} where a record with the field {name!r} is declared")
-    if any(issubclass(seen, Mapping) for seen in kinds):
-        return [r[name] if isinstance(r, Mapping) else None if r is None else getattr(r, name) for r in records]
-    return [None if record is None else getattr(record, name) for record in records]
+    if kinds <= {dict}:
+        return [None if record is None else record[name] for record in records]
+    return [r[name] if isinstance(r, Mapping) else None if r is None else getattr(r, name) for r in records]

@@ -9,7 +9,9 @@ import sqlalchemy as sa
 from omnitable.catalog import schema
 from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import resolve_snapshot
+from omnitable.model.entries import Version
 from omnitable.model.errors import OmniTableError, UsageError, not_found
+from omnitable.model.state import TableState
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,15 @@ def list_snapshots(catalog: Catalog, table_id: int | None = None) -> list[Snapsh
             Snapshot(key, datetime.fromtimestamp(time, UTC), table, action, summary, tags[key])
             for key, time, table, action, summary in connection.execute(query.order_by(log.id))
         ]
+
+
+def earlier_versions(catalog: Catalog, state: TableState, feature: str) -> list[Version]:
+    """The feature's versions by when they were last current, the latest first."""
+    heads = schema.features.c
+    query = sa.select(heads.version_id).where(heads.table_id == state.id, heads.name == feature)
+    with catalog.read() as connection:
+        found = connection.execute(query.order_by(heads.id.desc())).scalars()
+        return [state.versions[key] for key in dict.fromkeys(found) if key in state.versions]
 
 
 def add_tag(catalog: Catalog, name: str, at: int | str | None) -> int:

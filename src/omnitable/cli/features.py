@@ -74,6 +74,7 @@ def _say_registered(report: RegisterReport) -> None:
 @click.option("--batch", multiple=True, metavar="NAME", help="Only these batches.")
 @click.option("--dry-run", is_flag=True, help="Show what would be reused, computed and fused.")
 @click.option("--retry-errors", is_flag=True, help="Run failed cells again, and the cells below them.")
+@click.option("--recompute", is_flag=True, help="Compute the named columns again, although they are ready.")
 @click.option(
     "--max-error-rate",
     type=click.FloatRange(0, 1),

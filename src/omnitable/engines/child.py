@@ -1,16 +1,21 @@
 """The main loop of a worker process."""
 
+import errno
 import faulthandler
+import io
 import os
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
 from omnitable.engines.marker import Marker
 from omnitable.model.errors import OmniTableError, public
+
+_PID = os.getpid()
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,39 @@ class Link:
         self.connection.send(("note", message))
 
 
+class _Output(io.RawIOBase):
+    """Standard output or error that can neither fail nor be closed, so that printing never costs a cell."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            os.write(self._descriptor, data)
+        return len(data)
+
+    def close(self) -> None:
+        pass
+
+
+def end_if_forked(error: BaseException | None = None) -> None:
+    """A process that a feature forked must not carry on as a second worker."""
+    if os.getpid() != _PID:
+        code = error.code if isinstance(error, SystemExit) else int(error is not None)
+        os._exit(code if isinstance(code, int) else int(code is not None))
+
+
 def main() -> None:
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(_Output(descriptor), "utf-8", "backslashreplace", write_through=True)  # type: ignore[type-var]
+        for descriptor in (1, 2)
+    )
     channel, marker, crash_log = map(int, sys.argv[1:])
     for descriptor in (channel, marker, crash_log):
         os.set_inheritable(descriptor, False)
@@ -39,6 +76,8 @@ def main() -> None:
         try:
             reply = ("result", public(function)(argument, link))
         except OmniTableError as error:
+            if getattr(error.__cause__, "errno", None) == errno.EMFILE:  # A feature leaks files.
+                os._exit(errno.EMFILE)
             reply = ("error", error)
         except Exception:
             reply = ("error", OmniTableError(f"A worker failed:\n{traceback.format_exc()}"))

@@ -13,13 +13,11 @@ class Phase(IntEnum):
     #: Our own code.
     OTHER = 0
     SET_UP = 1
-    #: A call whose result is thrown away, made to get any lazy loading done.
-    WARM_UP = 2
-    #: The first call in this process, which may include lazy loading.
-    COLD = 3
-    #: The first call after the warm-up.
-    FIRST = 4
-    CALL = 5
+    CALL = 2
+    #: A suspect row's first call, which has leeway to load a model and whose result is thrown away.
+    WARM_UP = 3
+    #: Its second call, within the usual limits.
+    TRIAL = 4
 
 
 class Mark(NamedTuple):
@@ -32,16 +30,19 @@ class Mark(NamedTuple):
     tick: int
     #: Where a row function is, or -1.
     row: int
+    #: Whether the step's code has done nothing before this in the process.
+    fresh: int
 
 
 class Marker:
     def __init__(self, descriptor: int) -> None:
         self.slots = memoryview(mmap.mmap(descriptor, SIZE)).cast("q")
 
-    def enter(self, phase: Phase, step: int, start: int = 0, stop: int = 0) -> None:
+    def enter(self, phase: Phase, step: int, start: int = 0, stop: int = 0, fresh: bool = False) -> None:
         slots = self.slots
         slots[0] = Phase.OTHER
         slots[1], slots[2], slots[3], slots[4], slots[ROW] = step, start, stop, slots[4] + 1, -1
+        slots[6] = fresh
         slots[0] = phase
 
     def leave(self) -> None:

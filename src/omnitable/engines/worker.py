@@ -51,7 +51,8 @@ class Watch(Protocol):
 
 def environment(threads: int) -> dict[str, str]:
     """A worker's environment: this process's, with native thread pools capped at its share of the cores."""
-    defaults = dict.fromkeys(_THREAD_POOLS.split(), str(threads)) | {"PYTHONIOENCODING": "utf-8:backslashreplace"}
+    defaults = dict.fromkeys(_THREAD_POOLS.split(), str(threads))
+    defaults["PYTHONHASHSEED"] = "0"  # Every worker has to go through a set in the same order.
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     return defaults | dict(os.environ) | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
 
@@ -73,8 +74,8 @@ class Worker:
         self.env = env
         self.folder = os.getcwd()
         self.cancelled = False
-        #: The child's memory when it had last loaded something. A watch measures leaks from here.
-        self.settled_memory = 0
+        #: For a watch's use: the child's memory that is no leak, and how many large loads it has been allowed.
+        self.settled_memory = self.loads = 0
         self._child: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -100,7 +101,7 @@ class Worker:
         self._guard = _guard(self._child.pid)
         self._connection = Connection(ours.detach())
         self._process = psutil.Process(self._child.pid)
-        self.settled_memory = 0
+        self.settled_memory = self.loads = 0
 
     def memory(self) -> int:
         with suppress(psutil.Error):
@@ -142,9 +143,9 @@ class Worker:
         except (EOFError, ConnectionError):
             with suppress(subprocess.TimeoutExpired):
                 self._child.wait(1)
-        if verdict == "timeout":  # Ask where it is stuck.
+        if verdict:  # Ask where it is.
             self._child.send_signal(signal.SIGUSR1)
-            time.sleep(2 * POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
         status = self._kill()
         self._crash_log.seek(0)
         stack = self._crash_log.read(16_000).decode(errors="replace")
@@ -159,6 +160,9 @@ class Worker:
 
     def _kill(self) -> int:
         assert self._child is not None
+        with suppress(psutil.Error):
+            for process in self._process.children(recursive=True):  # Some make a process group of their own.
+                process.kill()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._child.pid, signal.SIGKILL)  # With whatever it started.
         return self._child.wait()

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from omnitable.features import signature
-from omnitable.features.capture.collect import Declaration, capture
+from omnitable.features.capture.collect import capture
 from omnitable.features.capture.files import DeclaredFile
 from omnitable.features.capture.source import CannotCapture, Sources
+from omnitable.features.capture.values import Declaration
 from omnitable.features.declare import Feature, feature
 from omnitable.features.libraries import installed_versions
 from omnitable.model import names

@@ -1,5 +1,6 @@
 """Describing and dropping registered features."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from omnitable.catalog.commit import commit
@@ -7,6 +8,7 @@ from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import load_table
 from omnitable.model.entries import Version
 from omnitable.model.errors import DefinitionError
+from omnitable.model.rows import span, union
 from omnitable.model.state import TableState
 from omnitable.model.units import listed
 
@@ -17,6 +19,16 @@ def describe(catalog: Catalog, table: str, feature: str, description: str) -> No
         current = state.feature(feature)
         change.set_current(state.versions[current.id], replace(current.spec, description=description))
         change.summary = current.name
+
+
+def forget_values(catalog: Catalog, table: str, features: Sequence[str], batches: Sequence[str]) -> None:
+    """Make features, and all below them, stale: for when something that is not tracked has changed."""
+    with commit(catalog, "recompute", load_table(catalog, table).id) as change:
+        state = load_table(catalog, table)
+        rows = union(state.batch(name).rows for name in batches) if batches else span(0, state.row_count)
+        named = [state.version(name) for name in features]
+        change.void(named + state.below(column for version in named for column in state.outputs(version)), rows)
+        change.summary = listed(features)
 
 
 def drop_table(catalog: Catalog, table: str) -> None:

@@ -10,15 +10,18 @@ from typing import Literal, Protocol
 
 from omnitable.catalog.commit import commit
 from omnitable.catalog.database import Catalog
+from omnitable.catalog.history import earlier_versions
 from omnitable.catalog.reader import load_table
 from omnitable.catalog.runs import seconds_per_row
 from omnitable.features.capture.files import DeclaredFile, members
 from omnitable.features.declare import Feature
 from omnitable.features.drafts import Draft, bind, draft_features
+from omnitable.features.kept_values import find_donor, values_of_later_edits
 from omnitable.model import names
 from omnitable.model.entries import Column, Version
-from omnitable.model.errors import DefinitionError, not_found
+from omnitable.model.errors import not_found
 from omnitable.model.machine import cores
+from omnitable.model.rows import RowSet
 from omnitable.model.spec import FeatureSpec
 from omnitable.model.state import TableState
 from omnitable.model.types import describe_type
@@ -57,6 +60,7 @@ class Registry(Protocol):
     def add_version(self, spec: FeatureSpec, fingerprint: str, inputs: Sequence[int], cells: int | None) -> Version: ...
     def add_columns(self, columns: Iterable[Column]) -> None: ...
     def set_current(self, version: Version, spec: FeatureSpec) -> None: ...
+    def void(self, versions: Sequence[Version], cells: RowSet) -> None: ...
 
 
 def register(
@@ -77,7 +81,8 @@ def register(
         store_files(store, draft.files)
     with commit(catalog, "register", state.id) as change:
         state = load_table(catalog, table)
-        outcomes = add_versions(change, state, bind(state, drafts.values()), keep_values)
+        keeping = {name: earlier_versions(catalog, state, name) for name in keep_values}
+        outcomes = add_versions(change, state, bind(state, drafts.values()), keeping)
         for draft in drafts.values():
             if draft.bundle:
                 change.add_code(draft.spec.code, draft.bundle)
@@ -111,8 +116,9 @@ def _fingerprint(spec: FeatureSpec, lineage: Mapping[str, str]) -> str:
 
 
 def add_versions(
-    change: Registry, state: TableState, specs: Sequence[FeatureSpec], keep_values: Sequence[str]
+    change: Registry, state: TableState, specs: Sequence[FeatureSpec], keeping: Mapping[str, Sequence[Version]]
 ) -> dict[str, Outcome]:
+    """`keeping` has the earlier versions of each feature whose values are to be kept."""
     fixed = [*state.source_columns, *map(state.column, names.RESERVED)]
     column_ids = {column.name: column.id for column in fixed}
     lineage = {column.name: f"source:{column.name}" for column in fixed}
@@ -125,7 +131,7 @@ def add_versions(
         inputs = tuple(column_ids[name] for name in spec.reads)
         current, version = state.features.get(spec.name), known.get((spec.name, fingerprint, inputs))
         outcome: Outcome = "unchanged" if version and current and version.id == current.id else "restored"
-        donor = _donor(state, spec, fingerprint, inputs) if spec.name in keep_values else None
+        donor = find_donor(state, keeping[spec.name], spec, fingerprint, inputs) if spec.name in keeping else None
         if donor and (version is None or version.cells != donor.cells):
             version, outcome = change.add_version(spec, fingerprint, inputs, donor.cells), "kept values"
         if version is None:
@@ -136,6 +142,8 @@ def add_versions(
             next_column += len(outputs)
         else:
             outputs = state.outputs(version)
+        if outcome == "restored" and (foreign := values_of_later_edits(state, version)):
+            change.void([version, *state.below(outputs)], foreign)
         if current and not spec.description:  # One that was given with `describe` outlasts an edit.
             spec = replace(spec, description=current.spec.description)
         if current is None or (current.id, current.spec) != (version.id, spec):
@@ -150,31 +158,6 @@ def add_versions(
 def _same_code(one: FeatureSpec, other: FeatureSpec) -> bool:
     by_name = {name: name for name in one.reads + other.reads}
     return _fingerprint(one, by_name) == _fingerprint(other, by_name)
-
-
-def _donor(state: TableState, spec: FeatureSpec, fingerprint: str, inputs: tuple[int, ...]) -> Version | None:
-    """The version whose values an edit keeps. None if the edit has values of its own already."""
-    donor = state.features.get(spec.name)
-    if donor is None:
-        raise DefinitionError(f"--keep-values: {spec.name!r} is not registered yet, so it has no values to keep.")
-    if donor.fingerprint == fingerprint:
-        if state.done(donor):
-            return None
-        # The edit was first registered without the option: the values meant are the last ones computed.
-        computed = (state.versions.get(key) for fill in reversed(state.fills) if not fill.void for key in fill.versions)
-        donor = next((version for version in computed if version and version.name == spec.name), None)
-        if donor is None:
-            return None
-    differences = {
-        "its inputs": (donor.inputs, donor.spec.inputs) != (inputs, spec.inputs),
-        "its where": donor.spec.where != spec.where,
-        "its output types": donor.spec.outputs != spec.outputs,
-    }
-    if changed := [what for what, differs in differences.items() if differs]:
-        raise DefinitionError(
-            f"Cannot keep the values of {donor.label}: {' and '.join(changed)} changed. Register without --keep-values."
-        )
-    return donor
 
 
 def _report(catalog: Catalog, state: TableState, outcomes: Mapping[str, Outcome]) -> RegisterReport:

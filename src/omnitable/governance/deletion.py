@@ -87,7 +87,7 @@ def _apply(change: Commit, state: TableState, after: _Hidden, hide: bool) -> Non
 def _by_filter(store: Store, state: TableState, where: str, hide: bool, notes: list[str]) -> _Hidden:
     """An id is deleted or not as a whole, so every copy goes with the row that matched."""
     candidates = state.visible if hide else (state.deleted & state.live) - state.duplicates
-    matched = rows_where(store, state, where, candidates, "error" if hide else "null", notes)
+    matched = rows_where(store, state, where, candidates, hide, notes)
     copies = matched.copy()
     if state.duplicates or len(state.live) < state.row_count:
         for _, rows in _copies(store, state, matched):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from omnitable.catalog.database import Catalog
+from omnitable.catalog.history import earlier_versions
 from omnitable.model import names
 from omnitable.model.entries import Column
 from omnitable.model.errors import NotFoundError
@@ -66,7 +67,7 @@ def diff(
         old, new = column, old
     base = column.partition("@")[0]
     after = _column(state, base, new or base)
-    before = _column(state, base, old) if old else _previous(state, after)
+    before = _column(state, base, old) if old else _previous(catalog, state, after)
     one, other = (names.quote(_label(state, side)) for side in (before, after))
     # Both columns are read by every query, so that each leaves out the same batches.
     source = f"(SELECT {names.ID} AS id, {one} AS old, {other} AS new FROM {names.quote(state.name)})"
@@ -107,12 +108,14 @@ def _label(state: TableState, column: Column) -> str:
     return f"{column.name}@{maker.number}" if maker else column.name
 
 
-def _previous(state: TableState, column: Column) -> Column:
-    others = [c for c in state.all_columns.values() if c.name == column.name and c.id != column.id]
-    computed = [c for c in others if c.version and state.done(state.versions[c.version])]
+def _previous(catalog: Catalog, state: TableState, column: Column) -> Column:
+    """The column in the version that was current before, passing over ones that were hardly computed."""
+    maker = state.producer(column)
+    earlier = earlier_versions(catalog, state, maker.name) if maker else []
+    others = {c: len(state.done(v)) for v in earlier for c in state.outputs(v) if c.name == column.name and c != column}
     if not others:
         raise NotFoundError(f"{column.name!r} has only one version, so there is nothing to compare it with.")
-    return (computed or others)[-1]
+    return next(other for other, rows in others.items() if 2 * rows >= max(others.values()))
 
 
 def _is_number(kind: pa.DataType) -> bool:

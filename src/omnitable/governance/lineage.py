@@ -1,6 +1,5 @@
 """Where a column, or a row's values, came from."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -159,7 +158,7 @@ def row_lineage(catalog: Catalog, store: Store, state: TableState, record_id: st
         versions = state.with_ancestors([state.version(name)]) if name else list(state.features.values())
     values = []
     for version in versions:
-        if made := _makers(state, version, RowSet([row])):
+        if made := state.makers(version, RowSet([row]) & state.done(version)):
             [(key, run_id)] = made
             outcome = (
                 "failed" if row in state.failed(version) else "blocked" if row in state.spoiled(version) else "computed"
@@ -183,7 +182,7 @@ def _feature_origin(catalog: Catalog, state: TableState, version: Version, runs:
             len(rows),
             [batch.name for batch in state.batches_holding(rows)],
         )
-        for (key, run), rows in reversed(_makers(state, version, state.visible).items())
+        for (key, run), rows in reversed(state.makers(version, state.visible & state.done(version)).items())
     ]
     return FeatureOrigin(
         spec.name,
@@ -198,22 +197,6 @@ def _feature_origin(catalog: Catalog, state: TableState, version: Version, runs:
         state.versions[version.cells].number if version.cells != version.id else None,
         computations,
     )
-
-
-def _makers(state: TableState, version: Version, rows: RowSet) -> dict[tuple[int, int], RowSet]:
-    """The ready ones of `rows`, by the version and the run that last computed them. Newest first."""
-    sharing = {other.id for other in state.versions.values() if other.cells == version.cells}
-    rest = rows & state.done(version)
-    found: dict[tuple[int, int], RowSet] = defaultdict(RowSet)
-    for fill in reversed(state.fills):
-        if not rest:
-            break
-        if fill.run and not fill.void:
-            for key in sharing.intersection(fill.versions):
-                if made := rest & fill.rows:
-                    found[key, fill.run] |= made
-                    rest -= made
-    return found
 
 
 def _was_read(state: TableState, column: Column, manifest: dict[str, Any]) -> bool:

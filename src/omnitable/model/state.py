@@ -261,6 +261,19 @@ class TableState:
         """Those of `rows` on which the version is not ready. Plans, queries and status all ask this."""
         return rows - self.done(version)
 
+    def makers(self, version: Version, rows: RowSet) -> dict[tuple[int, int], RowSet]:
+        """Stored `rows` by the ids of the version and the run that last computed them, newest first."""
+        sharing = {other.id for other in self.versions.values() if other.cells == version.cells}
+        found: dict[tuple[int, int], RowSet] = defaultdict(RowSet)
+        for fill in reversed(self.fills):
+            if not rows:
+                break
+            for key in sharing.intersection(fill.versions) if not fill.void else ():
+                if made := rows & fill.rows:
+                    found[key, fill.run or 0] |= made
+                    rows = rows - made
+        return found
+
     def failed(self, version: Version) -> RowSet:
         return self._cells.failed[version.cells]
 

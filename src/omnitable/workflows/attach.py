@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from omnitable.backfill.coordinator import backfill
 from omnitable.catalog.database import Catalog
-from omnitable.catalog.reader import load_table
+from omnitable.catalog.reader import load_code, load_table
 from omnitable.features.declare import Feature, feature
 from omnitable.features.register import register
 from omnitable.ingest.options import Options
@@ -33,7 +33,6 @@ from omnitable.storage.store import Store
 from omnitable.workflows.lookup import Lookup, find_keys
 
 EXAMPLES = 10
-_DESCRIPTION = "Attached from "
 #: Numbers as a program writes them. `007` is a code, and stays text.
 _SPELLINGS = {
     pa.int64(): r"^-?(0|[1-9]\d{0,17})$",
@@ -82,7 +81,7 @@ def attach(
         }
         if not values:
             raise IngestError(f"{file} has no column to attach besides the key.")
-        _refuse_taken_names(state, values)
+        _refuse_taken_names(catalog, state, values)
         order = pc.sort_indices(keys)
         keys, features, conflicts = keys.take(order), [], []
         is_first = pa.concat_arrays([pa.array([True]), pc.not_equal(keys[1:], keys[:-1])])
@@ -150,11 +149,12 @@ def _typed(values: pa.Array, file: str) -> pa.Array:
     return values
 
 
-def _refuse_taken_names(state: TableState, values: dict[str, pa.Array]) -> None:
+def _refuse_taken_names(catalog: Catalog, state: TableState, values: dict[str, pa.Array]) -> None:
     for name in values:
         column = state.find_column(name)
         maker = state.producer(column) if column else None
-        if column and not (maker and maker.spec.description.startswith(_DESCRIPTION)):
+        code = load_code(catalog, maker.spec.code) if maker and maker.spec.form == "batch" else ""
+        if column and Lookup.__module__ not in code:
             raise DefinitionError(
                 f"Table {state.name!r} has a column {column.name!r} that was not attached. "
                 "Choose the file's columns with --column, or rename them with --prefix."
@@ -185,7 +185,7 @@ def _lookup_feature(name: str, keys: pa.Array, values: pa.Array, target: Column,
         returns=values.type,
         args={"path": path},
         files=[path],
-        description=f"{_DESCRIPTION}{os.path.basename(file)}, by {target.name}",
+        description=f"Attached from {os.path.basename(file)}, by {target.name}",
     )
 
 

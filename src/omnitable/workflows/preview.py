@@ -53,7 +53,7 @@ def preview(
     drafts = draft_features(state, features)
     bundles = {draft.spec.code: draft.bundle for draft in drafts}
     sketch = _Sketch(state, sample)
-    add_versions(sketch, state, bind(state, drafts), ())
+    add_versions(sketch, state, bind(state, drafts), {})
     tried = [draft.spec.name for draft in drafts]
     with tempfile.TemporaryDirectory(prefix="omnitable-") as folder:
         scratch = _ScratchStore(folder, store)
@@ -135,11 +135,14 @@ class _Sketch:
     def set_current(self, version: Version, spec: FeatureSpec) -> None:
         self._features[version.name] = replace(version, spec=spec)
 
+    def void(self, versions: Sequence[Version], cells: RowSet) -> None:
+        self._fills.append(Fill(tuple(version.id for version in versions), cells, void=True))
+
     def add_result(self, task: Task, result: TaskResult) -> None:
         self._tiles += result.tiles
         for step, outcome in zip(task.steps, result.steps, strict=True):
-            key, below = step.version.id, self.state().below(step.outputs)
-            self._fills.append(Fill(tuple(version.id for version in below), outcome.changed, void=True))
+            key = step.version.id
+            self.void(self.state().below(step.outputs), outcome.changed)
             self._fills.append(Fill((key,), step.rows, failed={key: outcome.failed}, errors=result.errors))
 
     def tiles(self) -> list[Tile]:

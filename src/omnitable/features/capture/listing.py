@@ -36,7 +36,9 @@ def source_listing(bundle: str) -> str:
             case "environment":
                 return repr("".join(f"${{{part}}}" if at % 2 else part for at, part in enumerate(content)))
             case "file":
-                return repr(data["files"][content]["_path"])
+                return repr(data["files"][content]["_path"] + value["below"])
+            case "place":
+                return repr(value["_text"])
         return f"<{kind}>"
 
     def is_constant(name: str, value: Any) -> bool:
@@ -45,7 +47,7 @@ def source_listing(bundle: str) -> str:
         kind = next(iter(value)) if isinstance(value, dict) else None
         return not name.startswith(("_captured_", "__")) and kind not in ("code", "module", "local", "library", "place")
 
-    definitions = [item for item in objects if "code" in item]
+    definitions = [item for item in objects + data["settings"] if "code" in item]
     named = [pair for item in definitions for pair in item["needs"] + item["closure"]]
     named += [pair for _, value in named if isinstance(value, dict) for pair in value.get("local", ())]
     parts = [f"# {item['_file']}:{item['_line']}\n{textwrap.dedent(item['_text']).rstrip()}" for item in definitions]

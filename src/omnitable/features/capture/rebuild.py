@@ -14,7 +14,7 @@ from typing import Any
 
 from omnitable.features.capture import trees
 from omnitable.features.capture.credentials import fill_template
-from omnitable.features.capture.files import digest_of
+from omnitable.features.capture.files import StoredFiles
 
 #: Ends the file name in tracebacks, whose lines come from the catalog and not from that file.
 STORED_MARK = " (as registered)"
@@ -22,10 +22,28 @@ STORED_MARK = " (as registered)"
 
 def rebuild(bundle: str, locate: Callable[[str], str]) -> tuple[Any, dict[str, Any]]:
     """The feature's function or class, and its `args`. `locate` gives the local path of a stored file."""
-    builder = _Builder(json.loads(bundle), locate)
-    entry, args = builder.value(builder.bundle["entry"]), builder.value(builder.bundle["args"])
-    builder.finish()
+    data = json.loads(bundle)
+    builder = _Builder(data, StoredFiles(data["files"], locate))
+    entry, args, settings = builder.build()
+    for apply in settings:
+        apply()
     return entry, args
+
+
+def try_rebuild(bundle: str) -> str | None:
+    """What would go wrong in a worker, short of running the feature."""
+    data = json.loads(bundle)
+    builder = _Builder(data, StoredFiles(data["files"], None))
+    try:
+        builder.build()
+    except _NotYet:
+        return "a value is made from itself"
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    finally:
+        for scope in builder.scopes.values():
+            del sys.modules[scope.__name__]
+    return None
 
 
 class _NotYet(Exception):
@@ -33,51 +51,49 @@ class _NotYet(Exception):
 
 
 class _Builder:
-    def __init__(self, bundle: dict[str, Any], locate: Callable[[str], str]) -> None:
-        self.bundle = bundle
-        self.files = [locate(file["_stored"]) for file in bundle["files"]]
+    def __init__(self, bundle: dict[str, Any], files: StoredFiles) -> None:
+        self.bundle, self.files = bundle, files
+        self.scopes: dict[int, ModuleType] = {}
         self._built: dict[int, Any] = {}
         self._building: set[int] = set()
-        self._later: list[tuple[Callable[[Any], None], Any]] = []
-        self._scopes: dict[int, ModuleType] = {}
+        self._later: list[Callable[[], None]] = []
         self._imports: dict[int, dict[str, Any]] = {}
         self._lines: dict[str, list[str]] = {}
-        for file in bundle["files"]:
-            # Code that builds the path as it runs reads the original, which has to be what was registered.
-            if not file["_redirected"] and os.path.exists(file["_path"]) and digest_of(file["_path"]) != file["digest"]:
-                raise RuntimeError(f"{file['_path']} has changed since it was registered. Register the feature again.")
 
-    def finish(self) -> None:
+    def build(self) -> list[Any]:
+        built = [self.value(self.bundle["entry"]), self.value(self.bundle["args"])]
+        built.append([self.value(setting) for setting in self.bundle["settings"]])
         while self._later:
-            assign, described = self._later.pop(0)
-            assign(self.value(described))
+            self._later.pop(0)()
+        return built
 
-    def _assign(self, assign: Callable[[Any], None], described: Any) -> None:
-        """Bind a name now if possible, and at the end where definitions refer to each other."""
+    def _soon(self, step: Callable[[], None]) -> None:
+        """Take a step now if possible, and at the end where things refer to each other."""
         try:
-            assign(self.value(described))
+            step()
         except _NotYet:
-            self._later.append((assign, described))
+            self._later.append(step)
 
-    def value(self, described: Any) -> Any:
+    def value(self, described: Any, number: int | None = None) -> Any:
+        """`number` is the place under "objects", where a mutable value is entered before its contents are built."""
         if not isinstance(described, dict):
             return described
         kind, content = next(iter(described.items()))
         match kind:
+            case "object":
+                return self._object(content)
             case "float":
                 return float.fromhex(content)
             case "bytes":
                 return base64.b64decode(content)
-            case "tuple" | "list" | "set" | "frozenset":
+            case "tuple" | "frozenset":
                 return getattr(builtins, kind)(map(self.value, content))
-            case "dict":
-                return {self.value(key): self.value(item) for key, item in content}
             case "environment":
                 return fill_template(content)
             case "file":
-                return self.files[content]
+                return self.files.paths[content] + described["below"]
             case "place":
-                return described["_text"]
+                return self.files.place(described["_text"])
             case "module":
                 for name in described["_submodules"]:
                     importlib.import_module(name)
@@ -86,53 +102,77 @@ class _Builder:
                 return self._fill(self._scope(described["_scope"]), content)
             case "library":
                 return _library(described)
-            case "cell":
-                cell = CellType()
-                for item in content:
-                    self._assign(functools.partial(setattr, cell, "cell_contents"), item)
-                return cell
-            case "call":
-                return self._instance(described)
             case "code":
-                return self._definition(described)
-        return self._object(content)
+                made = self._definition(described)
+                if number is not None:
+                    self._built[number] = made
+                # Names that were waiting for it are bound before anything that it holds can run.
+                waiting, self._later = self._later, []
+                for step in waiting:
+                    self._soon(step)
+                return self._fill(made, described["attributes"])
+        made = self._empty(kind, described)
+        if number is not None:
+            self._built[number] = made
+        self._soon(lambda: self._complete(made, kind, described))
+        return made
 
     def _object(self, number: int) -> Any:
         if number not in self._built:
             if number in self._building:
                 raise _NotYet
-            described = self.bundle["objects"][number]
-            if "cell" in described:  # Exists before its content, which may be the function that closes over it.
-                self._built[number] = cell = CellType()
-                for item in described["cell"]:
-                    self._assign(functools.partial(setattr, cell, "cell_contents"), item)
-                return cell
             self._building.add(number)
             try:
-                self._built[number] = self.value(described)
+                self._built[number] = self.value(self.bundle["objects"][number], number)
             finally:
                 self._building.discard(number)
         return self._built[number]
 
-    def _instance(self, described: dict[str, Any]) -> Any:
-        made = self.value(described["call"])(*map(self.value, described["with"]))
+    def _empty(self, kind: str, described: dict[str, Any]) -> Any:
+        if kind == "call":
+            return self.value(described["call"])(*map(self.value, described["with"]))
+        if kind == "dispatch":
+            return functools.singledispatch(self.value(described[kind][0][1]))
+        return CellType() if kind == "cell" else getattr(builtins, kind)()
+
+    def _complete(self, made: Any, kind: str, described: dict[str, Any]) -> None:
+        if kind == "call":
+            self._restore(made, described)
+        elif kind in ("dict", "dispatch"):
+            pairs = [(self.value(key), self.value(item)) for key, item in described[kind]]
+            if kind == "dict":
+                made.clear()  # Building its members may have run a decorator that added them.
+            for key, item in pairs:
+                (made.__setitem__ if kind == "dict" else made.register)(key, item)
+        elif items := [self.value(item) for item in described[kind]]:
+            if kind == "cell":
+                made.cell_contents = items[0]
+            else:
+                made.__init__(items)
+
+    def _restore(self, made: Any, described: dict[str, Any]) -> None:
+        """As pickle does."""
+        waiting = len(self._later)
         state = self.value(described.get("state"))
+        items = [self.value(item) for item in described.get("items", ())]
+        pairs = [(self.value(key), self.value(item)) for key, item in described.get("pairs", ())]
+        if len(self._later) > waiting and self._building:  # Its state is not filled in yet.
+            raise _NotYet
         if state is not None and hasattr(made, "__setstate__"):
             made.__setstate__(state)
         elif state is not None:
             for attributes in state if isinstance(state, tuple) else [state]:
                 for name, item in (attributes or {}).items():
                     object.__setattr__(made, name, item)
-        for item in described.get("items", ()):
-            made.append(self.value(item))
-        for key, item in described.get("pairs", ()):
-            made[self.value(key)] = self.value(item)
-        return made
+        for item in items:
+            made.append(item)
+        for key, item in pairs:
+            made[key] = item
 
     def _scope(self, number: int) -> ModuleType:
         """What stands in for one of the user's modules."""
-        if number not in self._scopes:
-            module = self._scopes[number] = ModuleType(f"_feature_{os.urandom(4).hex()}")
+        if number not in self.scopes:
+            module = self.scopes[number] = ModuleType(f"_feature_{os.urandom(4).hex()}")
             sys.modules[module.__name__] = module  # Dataclasses look their module up.
             captured = self._imports[number] = {}
 
@@ -141,22 +181,28 @@ class _Builder:
                 return found or __import__(name, globals, locals, fromlist, level)
 
             vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_}
-        return self._scopes[number]
+        return self.scopes[number]
 
     def _fill(self, owner: Any, members: list[Any]) -> Any:
         for name, described in members:
             if name != "__name__":
-                self._assign(functools.partial(setattr, owner, name), described)
+                self._soon(functools.partial(self._set, owner, name, described))
         return owner
+
+    def _set(self, owner: Any, name: str, described: Any) -> None:
+        setattr(owner, name, self.value(described))
 
     def _definition(self, described: dict[str, Any]) -> Any:
         scope = self._fill(self._scope(described["_scope"]), described["needs"])
+        for name, _ in described["needs"]:
+            if name.startswith(trees.placeholder("")):  # One that has to wait is set as an attribute afterwards.
+                vars(scope).setdefault(name, None)
         for name, module in described["imports"]:
             self._imports[described["_scope"]][name] = self.value(module)
         cells = {name: self.value(cell) for name, cell in described["closure"]}
         node = trees.prepare(described["_text"], described["_line"], *described["_prepare"])
-        trees.replace_strings(node, {text: self.files[file] for text, file in described["_files"].items()})
-        code = trees.compile_maker(node, list(cells), self._show_in_tracebacks(described))
+        trees.replace_strings(node, {text: self.value(file) for text, file in described["_files"].items()})
+        code = trees.compile_maker(node, list(cells), self._show_in_tracebacks(described), described["_postponed"])
         # Running the definition binds its name, which may belong to something else by now.
         own = getattr(node, "name", "")
         holder, key = (cells[own], "cell_contents") if own in cells else (scope, own)
@@ -164,10 +210,15 @@ class _Builder:
             before = [getattr(holder, key)]
         except (AttributeError, ValueError):
             before = []
-        made = FunctionType(code, vars(scope), closure=tuple(cells[name] for name in code.co_freevars))()
+        try:
+            made = FunctionType(code, vars(scope), closure=tuple(cells[name] for name in code.co_freevars))()
+        except NameError:
+            if self._later and len(self._building) > 1:  # Such as its base class, which holds a list of subclasses.
+                raise _NotYet from None
+            raise
         for item in before:
             setattr(holder, key, item)
-        return self._fill(made, described["attributes"])
+        return made
 
     def _show_in_tracebacks(self, described: dict[str, Any]) -> str:
         name: str = described["_file"] + STORED_MARK

@@ -8,10 +8,12 @@ import site
 import sys
 import sysconfig
 import tokenize
+import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from types import FunctionType, ModuleType
+from importlib.machinery import SourceFileLoader
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
@@ -64,6 +66,7 @@ class Sources:
 
     def __init__(self) -> None:
         self._parsed: dict[str, tuple[list[str], ast.Module]] = {}
+        self._compiled: dict[str, set[Any]] = {}
 
     def function(self, function: FunctionType) -> Found:
         code = function.__code__
@@ -78,9 +81,30 @@ class Sources:
         if len(found) > 1:  # Lambdas that share a line: take the innermost that holds all its instructions.
             spots = [(line, column) for line, _, column, end in code.co_positions() if line and end and column]
             found = [node for node in found if spots and all(_holds(node, *spot) for spot in spots)][-1:]
-        if not found:
+        if not found or self._differs(function):
             raise _no_source(code.co_name, code.co_filename, bool(lines))
         return _cut(found[0], code.co_filename, lines)
+
+    def _differs(self, function: FunctionType) -> bool:
+        """Whether the function's file has been edited since it was run."""
+        code = function.__code__
+        # Other loaders, such as a test runner's, may rewrite code as they compile it.
+        if type(function.__globals__.get("__loader__")) is not SourceFileLoader or not os.path.isfile(code.co_filename):
+            return False
+        if code.co_filename not in self._compiled:
+            whole = compile(self._parse(code.co_filename)[1], code.co_filename, "exec", dont_inherit=True)
+            self._compiled[code.co_filename] = {_behaviour(inner) for inner in nested_code(whole)}
+        return _behaviour(code) not in self._compiled[code.co_filename]
+
+    def imported_names(self, file: str) -> set[str]:
+        aliases = (node for node in ast.walk(self._parse(file)[1]) if isinstance(node, ast.alias))
+        return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+
+    def attribute_assignments(self, file: str) -> Iterator[tuple[str, int, str]]:
+        """The root name, line and text of each top-level statement of the form `a.b = c` or `a[b] = c`."""
+        for statement in self._parse(file)[1].body:
+            if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Attribute | ast.Subscript):
+                yield root_name(statement.targets[0]) or "", statement.lineno, ast.unparse(statement) + "\n"
 
     def cls(self, cls: type) -> Found | None:
         """None for a class that has no `class` statement, such as one made by `namedtuple()`."""
@@ -94,6 +118,10 @@ class Sources:
             if codes:
                 line = codes[0].co_firstlineno
                 nodes = [node for node in nodes if node.lineno <= line <= (node.end_lineno or 0)]
+            else:  # The class may have been defined more than once.
+                alike = [node for node in nodes if _annotated(node) == list(inspect.get_annotations(cls))]
+                # A TypedDict also lists the fields that it inherits.
+                nodes = alike or [node for node in nodes if module_file or typing.is_typeddict(cls)]
             if nodes:
                 return _cut(nodes[-1], file, lines)
             if codes:
@@ -114,6 +142,29 @@ class Sources:
             except SyntaxError:
                 self._parsed[file] = lines, ast.Module([], [])
         return self._parsed[file]
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+def root_name(node: ast.AST) -> str | None:
+    """`a` in `a.b[c]().d`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def _behaviour(code: CodeType) -> Any:
+    constants = tuple(_behaviour(item) if isinstance(item, CodeType) else item for item in code.co_consts)
+    return code.co_qualname, code.co_code, code.co_names, constants
+
+
+def _annotated(node: ast.ClassDef) -> list[str]:
+    return [ast.unparse(member.target) for member in node.body if isinstance(member, ast.AnnAssign)]
 
 
 def methods(cls: type) -> Iterator[FunctionType]:
@@ -154,5 +205,5 @@ def _cut(node: Definition, file: str, lines: list[str]) -> Found:
 
 def _no_source(name: str, file: str, has_text: bool) -> CannotCapture:
     if has_text:
-        return CannotCapture(f"{name} is no longer where it was in {file}. Import or run the file again")
+        return CannotCapture(f"{name} has changed in {file} since it was run. Import or run the file again")
     return CannotCapture(f"Python kept no source for {name} (from {file}). Define it in a .py file or a notebook")

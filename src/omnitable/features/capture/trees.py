@@ -6,10 +6,11 @@ import ast
 import dis
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from omnitable.features.capture.source import Definition
+from omnitable.features.capture.source import Definition, nested_code, root_name
 
 
 def placeholder(name: str) -> str:
@@ -38,11 +39,12 @@ def prepare(text: str, line: int, decorators: Sequence[int], attributes: Sequenc
         return ast.copy_location(ast.Name(placeholder(f"{owner}_{name}"), ast.Load()), old)
 
     if isinstance(node, ast.ClassDef):
-        for member in node.body:
-            if isinstance(member, ast.Assign | ast.AnnAssign) and member.value:
-                target = member.targets[0] if isinstance(member, ast.Assign) else member.target
-                if isinstance(target, ast.Name) and target.id in attributes:
-                    member.value = captured(target.id, member.value)
+        for at, member in enumerate(node.body):
+            target = _assigned_name(member)
+            if isinstance(member, ast.Assign | ast.AnnAssign) and target in attributes and member.value:
+                member.value = captured(str(target), member.value)
+            elif _changed_name(member) in attributes:  # The captured value has had this done to it already.
+                node.body[at] = ast.copy_location(ast.Pass(), member)
     else:
         arguments = node.args
         arguments.defaults = [captured(str(at), old) for at, old in enumerate(arguments.defaults)]
@@ -54,6 +56,26 @@ def prepare(text: str, line: int, decorators: Sequence[int], attributes: Sequenc
         elif isinstance(inner, ast.FunctionDef | ast.AsyncFunctionDef):
             inner.returns = None
     return node
+
+
+def assigned_names(node: ast.ClassDef) -> dict[str, ast.expr]:
+    """The last expression assigned to each name in a class's body."""
+    assignments = (member for member in node.body if isinstance(member, ast.Assign | ast.AnnAssign))
+    return {name: member.value for member in assignments if member.value and (name := _assigned_name(member))}
+
+
+def _assigned_name(statement: ast.stmt) -> str | None:
+    targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", None)]
+    return targets[0].id if len(targets) == 1 and isinstance(targets[0], ast.Name) else None
+
+
+def _changed_name(statement: ast.stmt) -> str | None:
+    """`a` in `a += b`, `a[b] = c` or `a.append(b)`."""
+    if isinstance(statement, ast.Assign):
+        return root_name(statement.targets[0])
+    if isinstance(statement, ast.AugAssign):
+        return root_name(statement.target)
+    return root_name(statement.value) if isinstance(statement, ast.Expr) else None
 
 
 def replace_strings(node: Definition, replacements: Mapping[str, str]) -> None:
@@ -70,7 +92,7 @@ def strings(node: Definition) -> Iterator[ast.Constant]:
                     yield child
 
 
-def compile_maker(node: Definition, free: Sequence[str], file: str) -> CodeType:
+def compile_maker(node: Definition, free: Sequence[str], file: str, postponed: bool = True) -> CodeType:
     """The code of a function that runs the definition and returns its result. `free` are its closure variables."""
     module: Any = ast.parse(f"def _outer({', '.join(free)}):\n def _maker():\n  return None")
     maker = module.body[0].body[0]
@@ -81,16 +103,16 @@ def compile_maker(node: Definition, free: Sequence[str], file: str) -> CodeType:
         maker.body[0].value = ast.Name(node.name, ast.Load())
         scope = ast.Nonlocal([node.name]) if node.name in free else ast.Global([node.name])
         maker.body[:0] = [scope, node]
-    flags = __future__.annotations.compiler_flag
+    flags = __future__.annotations.compiler_flag if postponed else 0
     code = compile(ast.fix_missing_locations(module), file, "exec", flags=flags, dont_inherit=True)
-    return next(inner for inner in _codes(code) if inner.co_name == "_maker")
+    return next(inner for inner in nested_code(code) if inner.co_name == "_maker")
 
 
 def outer_names(node: Definition, free: Sequence[str]) -> list[str]:
     """The globals that a prepared definition reads, sorted."""
     maker = compile_maker(node, free, "<scan>")
     found: set[str] = set()
-    for code in _codes(maker):
+    for code in nested_code(maker):
         instructions = list(dis.get_instructions(code))
         if code is maker and not isinstance(node, ast.Lambda):  # Its last load only returns the definition.
             del instructions[max(at for at, step in enumerate(instructions) if step.opname.startswith("LOAD")) :]
@@ -103,7 +125,24 @@ def outer_names(node: Definition, free: Sequence[str]) -> list[str]:
     return sorted(found - {"__annotations__"})
 
 
-def attribute_paths(node: Definition) -> dict[str, set[tuple[str, ...]]]:
+def annotation_names(node: Definition) -> set[str]:
+    """The names in the annotations of classes' bodies, quoted ones included."""
+    bodies = (inner.body for inner in ast.walk(node) if isinstance(inner, ast.ClassDef))
+    pending: list[ast.AST] = [
+        member.annotation for body in bodies for member in body if isinstance(member, ast.AnnAssign)
+    ]
+    found = set()
+    while pending:
+        for inner in ast.walk(pending.pop()):
+            if isinstance(inner, ast.Name):
+                found.add(inner.id)
+            elif isinstance(inner, ast.Constant) and isinstance(inner.value, str):
+                with suppress(SyntaxError, ValueError):
+                    pending.append(ast.parse(inner.value, mode="eval"))
+    return found
+
+
+def attribute_chains(node: Definition) -> dict[str, set[tuple[str, ...]]]:
     """For each name, the attribute chains read from it: `a.b.c` gives {"a": {("b", "c")}}, a bare `a` gives ()."""
     paths: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     pending: list[tuple[ast.AST, tuple[str, ...]]] = [(node, ())]
@@ -141,10 +180,3 @@ def normal_form(node: Any) -> Any:
 
 def _is_bare_string(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)

@@ -1,0 +1,34 @@
+"""An exception in a feature, as the error table holds it."""
+
+import errno
+import os
+import traceback
+
+from omnitable.backfill.task import Failure, Kind
+from omnitable.engines.child import end_if_forked
+
+_OWN_CODE = os.path.dirname(os.path.dirname(__file__))
+
+
+def describe(error: BaseException) -> Failure:
+    """Frames of ours are left out of the traceback."""
+    end_if_forked(error)
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        os._exit(errno.EMFILE)  # Earlier rows may have leaked the files. A fresh process will tell.
+    kind: Kind = "memory" if isinstance(error, MemoryError) else "exception"
+    try:
+        summary = traceback.TracebackException.from_exception(error, limit=-30)
+        frames = [
+            frame for frame in summary.stack if not frame.filename.startswith(_OWN_CODE) or "/ops/" in frame.filename
+        ]
+        summary.stack[:] = frames if any("/duckdb/" not in frame.filename for frame in frames) else []
+        message, whole = "".join(summary.format_exception_only()).strip(), "".join(summary.format()).rstrip()
+    except Exception:  # An exception's own attributes can be anything.
+        message = whole = type(error).__name__
+    return Failure(kind, _storable(message, 1000), _storable(whole, 8000))
+
+
+def _storable(text: str, most: int) -> str:
+    if len(text) > most:
+        text = f"{text[: most // 2]} [...] {text[-most // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()
