@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from omnitable.model.entries import Tile
@@ -43,6 +44,13 @@ class Footer:
         self.chunks = np.frombuffer(tail[: -len(self._parquet) - 8], CHUNK).reshape(columns, -1)
         #: The first row of each row group, then the number of rows.
         self.group_starts: Indices = np.append(0, np.cumsum(self.chunks["rows"][0], dtype=np.int64))
+
+    @cached_property
+    def spans(self) -> NDArray[np.uint64]:
+        """Each chunk's start, stop and checksum, by row group and then column, which is the file's order."""
+        return np.stack(
+            [self.chunks[field].T.astype(np.uint64) for field in ("start", "stop", "checksum")], axis=-1
+        ).copy()
 
     @cached_property
     def _reader(self) -> pq.ParquetReader:
@@ -128,9 +136,13 @@ footers = _Footers()
 
 
 def _read_tail(store: Store, tile: Tile) -> bytes:
-    data = memoryview(store.map(tile.file))
-    before = len(data) - _parquet_length(data) - 8
-    tail = bytes(data[max(0, before - int.from_bytes(data[before : before + 8], "little")) :])
+    size = tile.file.size
+    with store.open(tile.file.path) as stream:
+        if stream.size() != size:
+            raise ValueError(f"it has {stream.size():,} bytes instead of {size:,}")
+        before = max(0, size - _parquet_length(stream.read_at(8, size - 8)) - 8)
+        start = max(0, before - int.from_bytes(stream.read_at(8, before), "little"))
+        tail: bytes = stream.read_at(size - start, start)
     if checksum(tail) != tile.footer_checksum:
         raise ValueError("its footer's checksum differs")
     return tail

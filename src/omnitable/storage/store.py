@@ -3,8 +3,9 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 import xxhash
@@ -35,7 +36,7 @@ class Store:
     root: str
 
     def locate(self, path: str) -> str:
-        return os.path.join(self.root, path)
+        return f"{self.root}/{path}"
 
     def add(self, folder: str, suffix: str, data: bytes | memoryview | pa.Buffer) -> StoredFile:
         """Write a new file under a unique name. It is on disk when this returns."""
@@ -94,17 +95,23 @@ class Store:
             for name in files:
                 yield os.path.relpath(os.path.join(parent, name), self.root)
 
-    @contextmanager
-    def reading(self, path: str) -> Iterator[None]:
-        """Name the file in whatever goes wrong while it is decoded."""
-        try:
-            yield
-        except MemoryError:
-            raise
-        except (OSError, ValueError, pa.ArrowException) as error:
-            state = "cannot be read or is damaged" if self.exists(path) else "is missing"
+    def reading(self, path: str) -> "_Reading":
+        """A context that names the file in whatever goes wrong while it is decoded."""
+        return _Reading(self, path)
+
+
+class _Reading(NamedTuple):
+    store: Store
+    path: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError | ValueError | pa.ArrowException) and not isinstance(error, MemoryError):
+            state = "cannot be read or is damaged" if self.store.exists(self.path) else "is missing"
             raise StorageError(
-                f"{self.locate(path)} {state} ({str(error).strip()}). Restore it from a backup; "
+                f"{self.store.locate(self.path)} {state} ({str(error).strip()}). Restore it from a backup; "
                 "`omnitable verify` lists every damaged file."
             ) from error
 

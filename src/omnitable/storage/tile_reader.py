@@ -10,8 +10,11 @@ from xxhash import xxh3_64_intdigest
 from omnitable.model.entries import StoredFile, Tile
 from omnitable.model.rows import Indices
 from omnitable.model.types import from_numpy
+from omnitable.model.units import KB
 from omnitable.storage.footer import Footer, footers
 from omnitable.storage.store import Store
+
+_GAP, _FETCH = 24 * KB, 256 * KB
 
 
 def read_tile(store: Store, tile: Tile, columns: Sequence[int], rows: Indices) -> dict[int, pa.ChunkedArray]:
@@ -44,15 +47,23 @@ def read_records(store: Store, file: StoredFile) -> pa.Table:
 
 
 def _decode(store: Store, tile: Tile, footer: Footer, places: list[int], groups: list[int]) -> pa.Table:
-    """Every byte is checked before Parquet's reader sees it."""
-    chunks = footer.chunks[places, groups[0]] if len(groups) == 1 else footer.chunks[np.ix_(places, groups)].ravel()
     leaves = [leaf for at in places for leaf in range(footer.leaf_starts[at], footer.leaf_starts[at + 1])]
-    with store.reading(tile.file.path):
-        data = store.map(tile.file)
-        view = memoryview(data)
-        for start, stop, expected, _, _, _, _ in chunks.tolist():
-            if xxh3_64_intdigest(view[start:stop]) != expected:
-                raise ValueError(f"the checksum of its bytes {start:,} to {stop:,} differs")
+    with store.reading(tile.file.path), store.open(tile.file.path) as stream:
+        _check(stream, footer.spans.take(groups, axis=0).take(places, axis=1).reshape(-1, 3).tolist())
         reader = pq.ParquetReader()
-        reader.open(pa.BufferReader(data), metadata=footer.metadata, pre_buffer=False, arrow_extensions_enabled=True)
+        reader.open(stream, metadata=footer.metadata, pre_buffer=False, arrow_extensions_enabled=True)
         return reader.read_row_groups(groups, column_indices=leaves, use_threads=False)
+
+
+def _check(stream: pa.NativeFile, spans: list[list[int]]) -> None:
+    """Check every byte before Parquet's reader sees it. Chunks that lie close together are fetched at once."""
+    first = 0
+    while first < len(spans):
+        base, last = spans[first][0], first + 1
+        while last < len(spans) and spans[last][0] - spans[last - 1][1] < _GAP and spans[last][1] - base < _FETCH:
+            last += 1
+        data = memoryview(stream.read_at(spans[last - 1][1] - base, base))
+        for start, stop, expected in spans[first:last]:
+            if xxh3_64_intdigest(data[start - base : stop - base]) != expected:
+                raise ValueError(f"the checksum of its bytes {start:,} to {stop:,} differs")
+        first = last
