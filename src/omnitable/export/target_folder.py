@@ -15,8 +15,9 @@ MANIFEST = "manifest.json"
 
 
 def check_target(target: str, shown: str, overwrite: bool, workspace: str) -> None:
-    if os.path.commonpath([target, os.path.realpath(workspace)]) == target or os.path.realpath(".") == target:
-        raise OmniTableError(f"{shown} holds the workspace or is the current folder. Export to a new folder.")
+    workspace = os.path.realpath(workspace)
+    if os.path.commonpath([target, workspace]) in (target, workspace) or os.path.realpath(".") == target:
+        raise OmniTableError(f"{shown} is the current folder, or overlaps the workspace. Export to a new folder.")
     if not os.path.lexists(target) or (os.path.isdir(target) and not os.listdir(target)):
         return
     if not _is_export(target):

@@ -15,6 +15,8 @@ from omnitable.model.rows import Indices, Mask
 JSON = pa.json_()
 BIG_INTEGER = pa.decimal128(38, 0)
 ID_BYTES = pa.binary(16)
+#: Text as numbers into a list of its distinct values.
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 def dump_type(kind: pa.DataType) -> str:

@@ -70,8 +70,9 @@ class ScanPlan:
                 rest -= window
                 yield from map(read, chunks([self._narrowed(window)]))
         narrowed = (map_ahead if self._filters else map)(self._narrowed, self._windows(rest))
-        # Threads cost more than a few rows do.
-        yield from (map_ahead if len(rest) > 64 and self.columns else map)(read, chunks(narrowed))
+        # On a small scan, threads cost more than they save. DuckDB works on one part while the next is read anyway.
+        small = len(rest) * self._width(self.columns) < 2 * CHUNK_BYTES
+        yield from (map if small else map_ahead)(read, chunks(narrowed))
 
     def _windows(self, rows: RowSet) -> Iterator[RowSet]:
         return self.state.tile_map.chunks([c.id for c in self._early.values()], rows, 2 * CHUNK_BYTES, CHUNK_ROWS)

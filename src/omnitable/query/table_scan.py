@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import duckdb
 import pyarrow as pa
@@ -12,7 +13,7 @@ from omnitable.model.entries import Column
 from omnitable.model.errors import OmniTableError, QueryError
 from omnitable.model.rows import RowSet, union
 from omnitable.model.state import TableState
-from omnitable.model.types import from_columns, from_texts, sql_type, to_mask
+from omnitable.model.types import CODED_TEXT, from_columns, from_texts, sql_type, to_mask
 from omnitable.model.units import counted
 from omnitable.query import readiness
 from omnitable.query.analysis import Analysis, Needs
@@ -22,6 +23,7 @@ from omnitable.query.lookup import rows_with_ids
 from omnitable.query.scan_plan import CHUNK_ROWS, ScanPlan
 from omnitable.sql import syntax
 from omnitable.sql.duck import evaluate
+from omnitable.storage.pruning import has_few_values
 from omnitable.storage.tile_writer import WIDE_BYTES
 
 _PLAIN_CONSTANTS = (bool, int, float, str)
@@ -38,7 +40,8 @@ class TableScan(ArrowScanSource):
         self._scope = union(rows for rows, _ in narrowed)
         self._needs = Needs([left for _, left in narrowed], needs.ranking)
         self._columns = self._exposed()
-        self._schema = pa.schema([(name, sql_type(column.type)) for name, column in self._columns])
+        self._coded = {column.id for name, column in self._columns if self._is_category(name, column)}
+        self._schema = self._schema_of(self._columns)
         #: An estimate of the memory that a row of all the columns takes.
         self.row_bytes = sum(state.tile_map.row_bytes(column.id) for _, column in self._columns)
 
@@ -57,6 +60,16 @@ class TableScan(ArrowScanSource):
                 context.findings.omitted[state.name] = [column.name for column in omitted]
                 current = [column for column in current if column not in omitted]
         return [(column.name, column) for column in current] + extra
+
+    def _is_category(self, name: str, column: Column) -> bool:
+        """DuckDB groups by a dictionary's numbers more than twice as fast as by text."""
+        words = self._analysis.words
+        suits = "group" in words and names.fold(name) in words and column.type == pa.string()
+        stored = suits and column.name not in names.RESERVED
+        return stored and has_few_values(self._context.store, self.state.tile_map, column.id)
+
+    def _schema_of(self, columns: list[tuple[str, Column]]) -> pa.Schema:
+        return pa.schema([(name, CODED_TEXT if c.id in self._coded else sql_type(c.type)) for name, c in columns])
 
     def _without_tiles(self, conditions: Sequence[RowExpression], rows: RowSet) -> tuple[RowSet, list[RowExpression]]:
         """Apply the conditions that the catalog or the id index can answer. Returns the rows and the other ones."""
@@ -106,7 +119,7 @@ class TableScan(ArrowScanSource):
 
     def stream(self, columns: Sequence[int] | None, filters: Sequence[nodes.Node]) -> tuple[object, bool]:
         wanted = self._columns if columns is None else [self._columns[at] for at in columns]
-        schema = pa.schema([(name, sql_type(column.type)) for name, column in wanted])
+        schema = self._schema_of(wanted)
         with self._keeping_errors():
             plan = self._plan([column for _, column in wanted], filters)
             if self._context.explained is not None:
@@ -135,6 +148,7 @@ class TableScan(ArrowScanSource):
         rows, required = self._without_tiles([c for node in filters for c in self._conditions(node)], self._scope)
         read = [*columns, *(column for condition in required for column in condition.columns.values())]
         rows = self._settle_readiness(list(dict.fromkeys(read)), rows)
+        columns = [replace(column, type=CODED_TEXT) if column.id in self._coded else column for column in columns]
         return ScanPlan(self._context.store, state, columns, rows, self._needs, required)
 
     def _conditions(self, predicate: nodes.Node) -> Iterator[RowExpression]:

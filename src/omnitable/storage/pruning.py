@@ -10,6 +10,9 @@ from omnitable.model.rows import RowSet
 from omnitable.model.tile_map import TileMap
 from omnitable.storage.footer import footers
 from omnitable.storage.store import Store
+from omnitable.storage.tile_writer import WIDE_BYTES
+
+_CHUNK_HEADERS = 100
 
 
 class Range(NamedTuple):
@@ -62,3 +65,11 @@ def largest_chunk(store: Store, tiles: TileMap, column: int) -> int:
     """The most bytes that reading one cell of the column can take."""
     listed = (footers.read(store, tile).chunks[tile.columns.index(column)] for _, _, tile in tiles.extents(column))
     return max((int((chunks["stop"] - chunks["start"]).max()) for chunks in listed), default=0)
+
+
+def has_few_values(store: Store, tiles: TileMap, column: int) -> bool:
+    """Whether a column of short values repeats them so much that its last tile takes about a byte a row."""
+    for _, _, tile in tiles.extents(column)[-1:] if tiles.row_bytes(column) < WIDE_BYTES else ():
+        chunks = footers.read(store, tile).chunks[tile.columns.index(column)]
+        return bool((chunks["stop"] - chunks["start"] - _CHUNK_HEADERS).sum() < 1.5 * (tile.stop - tile.start))
+    return False

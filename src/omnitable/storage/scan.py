@@ -77,12 +77,13 @@ def read_stored(
         for extent in extents[column]:
             served[extent].append(column)
     chunks: dict[int, list[pa.Array]] = {column: [] for column in types}
+    coded = {column for column, kind in types.items() if pa.types.is_dictionary(kind)}
     filled = dict.fromkeys(types, 0)
     for extent in sorted(served, key=lambda extent: extent.start):
         first, last = rows.searchsorted((extent.start, extent.stop)).tolist()
         if first == last:
             continue
-        for column, values in read_tile(store, extent.tile, served[extent], rows[first:last]).items():
+        for column, values in read_tile(store, extent.tile, served[extent], rows[first:last], coded).items():
             if filled[column] < first:
                 chunks[column].append(pa.nulls(first - filled[column], types[column]))
             chunks[column] += widen(values, types[column]).chunks

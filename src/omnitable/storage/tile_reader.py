@@ -1,6 +1,6 @@
 """Reading chosen rows and columns of one tile."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +17,21 @@ from omnitable.storage.store import Store
 _GAP, _FETCH = 24 * KB, 256 * KB
 
 
-def read_tile(store: Store, tile: Tile, columns: Sequence[int], rows: Indices) -> dict[int, pa.ChunkedArray]:
-    """The cells of the ascending table-wide `rows`, by column id. Only row groups that hold one are decoded."""
+def read_tile(
+    store: Store, tile: Tile, columns: Sequence[int], rows: Indices, coded: Collection[int] = ()
+) -> dict[int, pa.ChunkedArray]:
+    """The cells of the ascending table-wide `rows`, by column id. Only row groups that hold one are decoded.
+
+    Text in the `coded` columns stays in its dictionary.
+    """
     footer, places = footers.read(store, tile), sorted(map(tile.columns.index, columns))
     starts = footer.group_starts + tile.start
     counts = np.diff(rows.searchsorted(starts))
     groups = np.flatnonzero(counts)
-    table = _decode(store, tile, footer, places, groups.tolist())
+    kept = [footer.leaf_starts[at] for at in places if tile.columns[at] in coded]
+    table = _decode(store, tile, footer, places, groups.tolist(), kept)
+    if kept:
+        table = table.combine_chunks()  # Each row group came with a dictionary of its own.
     if rows[-1] - rows[0] + 1 == len(rows):
         table = table.slice(rows[0] - starts[groups[0]], len(rows))
     elif len(rows) < len(table):
@@ -39,19 +47,23 @@ def read_tile_row(store: Store, tile: Tile, places: list[int], row: int) -> pa.T
     """One row of the columns at these ascending places in the tile."""
     footer = footers.read(store, tile)
     group = int(footer.group_starts.searchsorted(row - tile.start, side="right")) - 1
-    return _decode(store, tile, footer, places, [group]).slice(row - tile.start - footer.group_starts[group], 1)
+    return _decode(store, tile, footer, places, [group], []).slice(row - tile.start - footer.group_starts[group], 1)
 
 
 def read_records(store: Store, file: StoredFile) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(store.read(file))).read(use_threads=False)
 
 
-def _decode(store: Store, tile: Tile, footer: Footer, places: list[int], groups: list[int]) -> pa.Table:
+def _decode(
+    store: Store, tile: Tile, footer: Footer, places: list[int], groups: list[int], coded: list[int]
+) -> pa.Table:
     leaves = [leaf for at in places for leaf in range(footer.leaf_starts[at], footer.leaf_starts[at + 1])]
     with store.reading(tile.file.path), store.open(tile.file.path) as stream:
         _check(stream, footer.spans.take(groups, axis=0).take(places, axis=1).reshape(-1, 3).tolist())
         reader = pq.ParquetReader()
-        reader.open(stream, metadata=footer.metadata, pre_buffer=False, arrow_extensions_enabled=True)
+        reader.open(
+            stream, metadata=footer.metadata, read_dictionary=coded, pre_buffer=False, arrow_extensions_enabled=True
+        )
         return reader.read_row_groups(groups, column_indices=leaves, use_threads=False)
 
 
