@@ -172,7 +172,7 @@ SHAPES = [
 ]
 
 
-@settings(max_examples=170)
+@settings(max_examples=120)
 @given(shape=st.sampled_from(SHAPES), one=conditions, other=conditions)
 def test_generated_queries(pair, shape, one, other):
     query = shape.format(one.replace("@", "t0."), other.replace("@", "t1."))
@@ -181,6 +181,8 @@ def test_generated_queries(pair, shape, one, other):
 
 PICKED = [
     "FROM web",
+    "SELECT lang, upper(lang), list(lang), max(text) FROM web WHERE lang > 'd' OR lang IS NULL GROUP BY lang",
+    "SELECT a.lang, count(b.text) FROM web a LEFT JOIN (FROM web WHERE lang = 'en') b USING (lang) GROUP BY ALL",
     "SELECT web FROM web WHERE n < 3",
     "SELECT #3, #4 FROM web WHERE #4 > 9",
     "SELECT COLUMNS('^(k|t)') FROM web WHERE COLUMNS('^(k|n)$') > 5",

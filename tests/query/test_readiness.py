@@ -21,7 +21,7 @@ WAYS_TO_READ = [
     "SELECT to_json(w) FROM web w",
     "SELECT #5, #6 FROM web",
     "SELECT e, f FROM web t(a, b, c, d, e, f)",
-    "SELECT {c}.coalesce(NULL) FROM web",
+    "SELECT {c}.to_json() FROM web",
     "PIVOT web ON {c} USING count(*) GROUP BY n",
     "PIVOT web ON n USING count(*)",
     "UNPIVOT web ON COLUMNS('^{c}$')",

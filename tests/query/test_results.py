@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -102,16 +101,27 @@ def test_a_closed_pipe_is_quiet(cli):
 
 
 def test_ctrl_c_stops_a_long_query(cli):
-    query = (
-        "SELECT text FROM web WHERE n < 20000 UNION ALL SELECT max(a.n * b.range)::TEXT FROM web a, range(10000000) b"
-    )
-    with cli.start("sql", query, "--json") as process:
+    with cli.start("sql", "SELECT text, range FROM web, range(5000)", "--json") as process:
         process.stdout.readline()
-        threading.Thread(target=process.stdout.buffer.read, daemon=True).start()
-        time.sleep(0.3)
         process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 130
-        assert process.stderr.read().strip().startswith("Interrupted")
+        try:
+            assert process.communicate(timeout=20)[1].strip().startswith("Interrupted")
+        finally:
+            process.kill()
+    assert process.returncode == 130
+
+
+def test_ctrl_c_before_the_first_row_is_a_keyboard_interrupt(ws):
+    code = """
+import signal, threading
+ws.sql("SELECT 1")
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    ws.sql("SELECT max(n * range) FROM web, range(10000000)")
+except KeyboardInterrupt:
+    print(ws.sql("SELECT count(*) AS n FROM web").to_pylist())
+"""
+    assert script(ws, code).stdout == f"[{{'n': {ROWS}}}]\n"
 
 
 def test_control_characters_never_reach_the_terminal(ws, cli):

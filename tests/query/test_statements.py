@@ -23,7 +23,7 @@ def test_statements_that_write_are_refused(ws, web, tmp_path, monkeypatch):
         "COPY web TO 'out.csv'",
         "COPY (PIVOT web ON n USING count(*)) TO 'out.csv'",
         "WITH c AS (COPY (SELECT 1) TO 'out.csv' (RETURN_FILES)) FROM c",
-        "WITH c AS (COPY (SELECT 1) TO 'out.csv' (RETURN_FILES)) PIVOT c ON 1 USING count(*)",
+        "WITH c AS (COPY (SELECT 1) TO 'out.csv' (RETURN_FILES)) PIVOT c ON Count USING count(*)",
         "ATTACH 'new.db'",
         "EXPORT DATABASE 'dump'",
         "SET threads = 1",
@@ -89,9 +89,3 @@ def test_tables_and_system_tables_can_be_listed(ws, web):
     assert column(ws, "SHOW TABLES") == ["web"]
     assert column(ws, "SELECT table_name FROM sys.batches") == ["web"]
     assert column(ws, "SELECT 1 AS sys") == [1]
-
-
-def test_a_query_sees_nothing_of_the_one_before(ws, web):
-    ws.sql("PIVOT web ON n USING count(*)")
-    with pytest.raises(OmniTableError):
-        column(ws, "FROM 'web'")

@@ -19,6 +19,9 @@ from omnitable.cli.common import (
 from omnitable.model import display
 from omnitable.model.units import counted, listed, show_size
 
+# A query may start with a comment, which looks like an option.
+_TAKES_SQL = {"ignore_unknown_options": True}
+
 at_option = click.option("--at", metavar="SNAPSHOT", help="Read as of a snapshot or a tag.")
 missing_option = click.option(
     "--missing",
@@ -36,7 +39,7 @@ parameter_option = click.option(
 )
 
 
-@click.command()
+@click.command(context_settings=_TAKES_SQL)
 @click.argument("query")
 @parameter_option
 @at_option
@@ -101,7 +104,7 @@ def _say_report(report: object, as_json: bool) -> None:
         say(repr(report))
 
 
-@click.command()
+@click.command(context_settings=_TAKES_SQL)
 @click.argument("query")
 @click.argument("directory", metavar="DIR")
 @parameter_option

@@ -57,6 +57,10 @@ class Analysis:
     def _of_type(self, kind: str) -> list[Node]:
         return [node for node in self._nodes if node.get("type") == kind]
 
+    @property
+    def aliases(self) -> list[str]:
+        return [node["alias"] for node in self._nodes if "class" in node and node["alias"]]
+
     def _references_to(self, state: TableState) -> list[Node]:
         return [node for node in self._tables if names.fold(node["table_name"]) == names.fold(state.name)]
 

@@ -25,6 +25,11 @@ from omnitable.sql import duck
 BATCH_BYTES = 4 * MB
 LEAST_ROWS, MOST_ROWS = 8, 16_384
 
+_UNKNOWN_COLUMN = re.compile(
+    r'(?:Referenced column|Column|does not have a column named) "(.+?)"'
+    r"(?: was not found| not found| in \w+ list not found| does not exist on|\s*\n|$)"
+)
+
 #: By name, a function from a snapshot to the rows of `sys.<name>`.
 SystemTables = Mapping[str, Callable[[int], pa.RecordBatchReader]]
 
@@ -109,7 +114,8 @@ class Query:
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
-            yield
+            with duck.interruptible():
+                yield
         except duckdb.Error as error:
             raised, self.context.error = self.context.error, None
             raise raised or self._reworded(str(error)) from None
@@ -120,11 +126,9 @@ class Query:
             known = [*self._table_names, *(f"sys.{name}" for name in self._system_tables())]
             wanted = table[1] if "sys" not in self._analysis.words or "." in table[1] else f"sys.{table[1]}"
             return not_found("The workspace has no table", wanted, known)
-        column = re.search(
-            r'(?:Referenced column|does not have a column named) "(.+?)"(?: was not found| not found|\s*\n|$)', message
-        )
+        column = _UNKNOWN_COLUMN.search(message)
         if column and self.states and not any(state.find_column(column[1]) for state in self.states):
-            known = [c.name for state in self.states for c in state.columns.values()]
+            known = [c.name for state in self.states for c in state.columns.values()] + self._analysis.aliases
             owner = f"Table {self.states[0].name!r} has" if len(self.states) == 1 else "The query's tables have"
             return QueryError(f"{owner} no column {column[1]!r}.{suggestion(column[1], known)}")
         return QueryError(message)

@@ -185,9 +185,10 @@ class TableScan(ArrowScanSource):
     def _unsafe_to_export(self, columns: list[Column], rows: RowSet) -> RowSet:
         """The rows whose filter reads a failed cell."""
         state, analysis = self.state, self._analysis
+        ids = {column.id for column in columns}
         if analysis.is_read_twice(state):  # A row that a subquery cannot judge must not pass NOT IN either.
-            columns = columns + [column for name, column in self._columns if names.fold(name) in analysis.words]
-        filtered = (state.producer(column) for column in columns if analysis.filters_on(state.label(column)))
+            ids.update(column.id for name, column in self._columns if names.fold(name) in analysis.words)
+        filtered = (state.producer(c) for name, c in self._columns if c.id in ids and analysis.filters_on(name))
         unsafe = rows & union(state.spoiled(version) for version in filtered if version)
         if unsafe and analysis.is_padded(state):
             retry = names.command(self._context.store.root, "backfill", state.name, "--retry-errors")

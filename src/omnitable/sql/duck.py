@@ -6,7 +6,8 @@ import shutil
 import tempfile
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -68,6 +69,18 @@ def _spill_folder(process: int) -> str:
     return folder
 
 
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Give Ctrl-C its usual form. DuckDB reports it as a plain RuntimeError, which only its text tells apart."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
+
+
+@interruptible()
 def evaluate(
     expressions: Sequence[str], table: pa.Table, parameters: Mapping[str, Any] | None = None, clauses: str = ""
 ) -> list[pa.ChunkedArray]:

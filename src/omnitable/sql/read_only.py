@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from omnitable.model import names
 from omnitable.model.errors import QueryError
 from omnitable.sql import duck, syntax
 from omnitable.sql.syntax import Node, Token
@@ -39,10 +40,13 @@ def parse_read_only(query: str) -> Node | None:
         writes = any("cte_map" in node and node.get("type") not in _READING_NODES for node in syntax.walk(tree))
     if writes:
         raise QueryError(_READ_ONLY)
+    called = {names.fold(node.get("function_name", "")) for node in syntax.walk(tree)}
     for at, (name, following) in enumerate(pairwise(tokens)):
-        if following == _OPEN and _ACTING.fullmatch(name.text):
+        if following != _OPEN or (tree and name.text not in called):
+            continue
+        if _ACTING.fullmatch(name.text):
             raise QueryError(f"{name.text}() is refused. {_READ_ONLY}")
-        if following == _OPEN and name.text == "query":
+        if name.text == "query":
             argument = tokens[at + 2 : at + 4]
             if argument[0].kind != "string_const" or argument[1:] != [_CLOSE]:
                 raise QueryError("query() takes one plain string here, so that it can be checked to be read-only.")
