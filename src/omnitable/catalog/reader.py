@@ -1,7 +1,9 @@
 """Loading a table's state at a snapshot."""
 
 import base64
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -105,6 +107,18 @@ def _optional_file(path: str | None, size: int, checksum: str) -> StoredFile | N
     return StoredFile(path, size, checksum) if path else None
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Thousands of new entries would set off full collections of garbage, which are slow and find none."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 @dataclass(frozen=True)
 class _Listings:
     catalog: Catalog
@@ -121,6 +135,7 @@ class _Listings:
         with self.catalog.read() as connection:
             return id_lists(connection, {entry[0] for entry in entries})
 
+    @_without_collecting()
     def state(self, name: str, id_rule: dict[str, Any]) -> TableState:
         hidden = {"duplicate": RowSet(), "deleted": RowSet(), "batch": RowSet()}
         for kind, hide, members in self._select(schema.hidings, "kind hide members"):

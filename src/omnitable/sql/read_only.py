@@ -48,7 +48,7 @@ def parse_read_only(query: str) -> Node | None:
             raise QueryError(f"{name.text}() is refused. {_READ_ONLY}")
         if name.text == "query":
             argument = tokens[at + 2 : at + 4]
-            if argument[0].kind != "string_const" or argument[1:] != [_CLOSE]:
+            if argument[0].kind != "plain_string" or argument[1:] != [_CLOSE]:
                 raise QueryError("query() takes one plain string here, so that it can be checked to be read-only.")
             parse_read_only(argument[0].text)
     return tree

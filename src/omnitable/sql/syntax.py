@@ -115,7 +115,7 @@ def _traits() -> dict[str, str]:
 
 
 class Token(NamedTuple):
-    #: keyword, identifier, operator, string_const or numeric_const.
+    #: keyword, identifier, operator, numeric_const, plain_string, or string_const for one with escapes.
     kind: str
     #: Keywords and identifiers are folded, and quotes are taken off.
     text: str
@@ -132,7 +132,8 @@ def tokens(query: str) -> list[Token]:
         if kind.name in ("keyword", "identifier") and (word := _IDENTIFIER.match(text)):
             text = names.fold(word[2] or word[1].replace('""', '"'))
         elif kind.name == "string_const" and (quoted := _STRING.fullmatch(text)):
-            text = quoted[3] or (quoted[1] or "").replace("''", "'")
+            found.append(Token("plain_string", quoted[3] or (quoted[1] or "").replace("''", "'")))
+            continue
         found.append(Token(kind.name, text))
     return found
 
