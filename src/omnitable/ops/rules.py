@@ -13,6 +13,11 @@ from omnitable.model.names import quote
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    WithNulls = Any
+else:
+    #: A batch's array, for a feature that is also called on the rows where it is NULL.
+    WithNulls = Any | None
+
 #: A threshold. None turns its rule off.
 Limit = float | None
 #: A column of text, or a pair: the second is read in rows where the first has no text. The table needs one of them.

@@ -11,7 +11,7 @@ from omnitable.model.state import TableState
 from omnitable.model.units import listed
 from omnitable.recipes.settings import with_settings
 
-RECIPES = ("web", "pdf")
+RECIPES = ("web", "code", "pdf", "sft")
 #: Settings that name the column which a recipe starts from.
 _COLUMNS = ("text", "html", "content")
 

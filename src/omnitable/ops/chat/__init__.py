@@ -1,0 +1,1 @@
+"""Conversations: reading the shapes that datasets give them, and measuring them."""

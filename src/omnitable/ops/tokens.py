@@ -1,0 +1,104 @@
+"""Token ids from a Hugging Face tokenizer."""
+
+import os
+from typing import Any
+
+from omnitable.features.declare import Feature, feature
+from omnitable.model.errors import DefinitionError
+
+_FILE = "tokenizer.json"
+
+
+class Tokens:
+    """A text's token ids, whole and with no special tokens added."""
+
+    operator_version = 1
+
+    def __init__(self, path: str, ids: str | None, count: str) -> None:
+        import pyarrow as pa
+        import tokenizers
+
+        # A worker's share of the cores is the size of Arrow's pool.
+        tokenizers.set_max_threads(pa.cpu_count())
+        tokenizer = tokenizers.Tokenizer.from_file(path)
+        tokenizer.truncation = tokenizer.padding = None
+        self._tokenizer, self._ids, self._count = tokenizer.compile(), ids, count
+
+    def __call__(self, text: Any) -> dict[str, Any]:
+        import numpy as np
+        import pyarrow as pa
+
+        from omnitable.model.types import offsets_of
+
+        encodings = self._tokenizer.encode_batch(text.to_pylist(), add_special_tokens=False)
+        counts = np.fromiter(map(len, encodings), np.int64, len(encodings))
+        if self._ids is None:
+            return {self._count: counts}
+        # DLPack hands the ids over without making a Python integer of each.
+        arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+        ids = np.concatenate(arrays, dtype=np.int32, casting="same_kind")
+        return {self._ids: pa.ListArray.from_arrays(offsets_of(counts), ids), self._count: counts}
+
+
+def tokens(
+    column: str = "text",
+    *,
+    tokenizer: str | os.PathLike[str],
+    name: str = "tokens",
+    where: str | None = None,
+    revision: str | None = None,
+    count_only: bool = False,
+) -> list[Feature]:
+    """`tokens` and `n_tokens` (`NAME_tokens` and `NAME_n_tokens` under another name).
+
+    `tokenizer` is a tokenizer.json, a folder that holds one, or a model's name on the Hugging Face Hub. The file is
+    stored in the workspace, so workers need no network and a change to it makes a new version.
+    """
+    import pyarrow as pa
+    import tokenizers
+
+    path = _locate(tokenizer, revision)
+    try:
+        tokenizers.Tokenizer.from_file(path).compile()
+    except (ValueError, OSError) as error:
+        raise DefinitionError(f"tokens: {path} is not a usable {_FILE}: {error}") from None
+    prefix = "" if name == "tokens" else f"{name}_"
+    ids, count = None if count_only else f"{prefix}tokens", f"{prefix}n_tokens"
+    declared = feature(
+        Tokens,
+        name=name,
+        batch=True,
+        inputs=[column],
+        args={"path": path, "ids": ids, "count": count},
+        files=[path],
+        returns=({ids: pa.list_(pa.int32())} if ids else {}) | {count: int},
+        where=where,
+        stage="trainable",
+    )
+    return [declared]
+
+
+def _locate(tokenizer: str | os.PathLike[str], revision: str | None) -> str:
+    if not isinstance(tokenizer, str | os.PathLike):
+        raise DefinitionError(f"tokens: tokenizer= is a model's name or the path of a {_FILE}, not {tokenizer!r}.")
+    given = os.path.expanduser(tokenizer)
+    path = os.path.abspath(os.path.join(given, _FILE) if os.path.isdir(given) else given)
+    if os.path.isfile(path):
+        return path
+    if (
+        not isinstance(tokenizer, str)
+        or os.path.isdir(given)
+        or given.endswith(".json")
+        or given.startswith((".", "/"))
+    ):
+        raise DefinitionError(f"tokens: there is no file {path}.")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return str(hf_hub_download(tokenizer, _FILE, revision=revision))
+    except Exception as error:  # The Hub's errors and its HTTP client's share no base.
+        raise DefinitionError(
+            f"tokens: {tokenizer!r} is not a file, and its {_FILE} could not be had from the Hugging Face Hub "
+            f"({str(error).strip().partition(chr(10))[0]}). Check the name, run `hf auth login` for a gated model, "
+            "or give the path of the file."
+        ) from None

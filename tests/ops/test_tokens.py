@@ -1,0 +1,40 @@
+import pytest
+from helpers import column
+from tokenizers import Padding, Tokenizer, Truncation, models, pre_tokenizers, processors
+
+import omnitable as ot
+from omnitable import ops
+
+
+def save(path, first):
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "<s>": 1, first: 2, "中": 3}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.post_processor = processors.TemplateProcessing(single=[{"ids": [1]}, {"seq": "A"}])
+    tokenizer.truncation, tokenizer.padding = Truncation(3), Padding(length=3)
+    tokenizer.save(path)
+    assert tokenizer.compile().encode(first).ids == [1, 2, 0]
+
+
+def test_texts_are_neither_cut_nor_padded_and_the_tokenizer_is_pinned(ws, jsonl, tmp_path):
+    table, path = ws.table("t"), tmp_path / "model" / "tokenizer.json"
+    table.ingest(jsonl({"n": n, "text": text} for n, text in enumerate(["a 中 b", "", None, "a " * 100_000])))
+    path.parent.mkdir()
+    save(path, "b")
+    table.register(ops.tokens(tokenizer=path))
+    assert table.register(ops.tokens(tokenizer=str(path.parent))).changed == []
+    save(path, "a")
+    counts = ops.tokens(tokenizer=path, name="tiny", count_only=True, where="n < 2")
+    assert table.register(ops.tokens(tokenizer=path), counts).changed == ["tokens"]
+    path.unlink()
+    table.backfill(workers=1)
+    assert column(ws, "SELECT tokens FROM t") == [[2, 3, 0], [], None, [2] * 100_000]
+    assert column(ws, "SELECT n_tokens FROM t") == [3, 0, None, 100_000]
+    assert column(ws, "SELECT tiny_n_tokens FROM t") == [3, 0, None, None]
+
+
+def test_what_is_not_a_tokenizer_is_refused(tmp_path):
+    with pytest.raises(ot.OmniTableError, match="there is no file"):
+        ops.tokens(tokenizer=str(tmp_path / "absent.json"))
+    (tmp_path / "tokenizer.json").write_text("{}")
+    with pytest.raises(ot.OmniTableError, match="not a usable"):
+        ops.tokens(tokenizer=tmp_path)
