@@ -12,6 +12,7 @@ import omnitable as ot
 ROWS = 20_000
 #: The most rows of text in a row group.
 GROUP = 140
+TILE_SIZES = "SELECT columns, sum(bytes)::BIGINT AS size FROM sys.tiles GROUP BY ALL"
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +83,7 @@ def test_ids_go_through_the_index(ws, decoded):
 
 
 def test_explain_tells_tiles_and_bytes_and_reads_no_cell(ws, cli, decoded):
-    sizes = {tuple(row["columns"]): row["size"] for row in ws.sql(_TILE_SIZES).to_pylist()}
+    sizes = {tuple(row["columns"]): row["size"] for row in ws.sql(TILE_SIZES).to_pylist()}
     [whole] = ws.explain("SELECT text FROM web").scans
     assert (whole.rows, whole.batches, whole.tiles) == (ROWS, 2, 2)
     assert 0.5 * sizes["text",] < whole.bytes < sizes["text",]
@@ -100,4 +101,13 @@ def test_explain_tells_tiles_and_bytes_and_reads_no_cell(ws, cli, decoded):
     assert decoded == {}
 
 
-_TILE_SIZES = "SELECT columns, sum(bytes)::BIGINT AS size FROM sys.tiles GROUP BY ALL"
+def test_text_with_few_values_is_grouped_by_its_dictionary(tmp_path, jsonl):
+    with ot.connect(tmp_path / "coded") as coded:
+        web = coded.table("web")
+        web.ingest(jsonl([{"n": -1}]))
+        web.ingest(jsonl([{"n": n, "lang": ["en", "de", None][n // 2000]} for n in range(6000)]))
+        web.delete("n = 0")
+        query = "SELECT lang, count(*) AS rows FROM web GROUP BY lang ORDER BY lang"
+        [scan] = coded._query(query, None, None, "error")._scans
+        assert pa.types.is_dictionary(pa.schema(scan).field("lang").type)
+        assert coded.sql(query).to_arrow() == pa.table({"lang": ["de", "en", None], "rows": [2000, 1999, 2001]})
