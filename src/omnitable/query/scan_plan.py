@@ -53,7 +53,9 @@ class ScanPlan:
         def chunks(windows: Iterable[tuple[int, RowSet]]) -> Iterator[RowSet]:
             for covered, rows in windows:
                 passed(covered - len(rows))
-                for chunk in self.state.tile_map.chunks([c.id for c in self.columns], rows, CHUNK_BYTES, CHUNK_ROWS):
+                # The budget counts all the rows that a chunk spans, and of a few rows most groups are never decoded.
+                budget = CHUNK_BYTES * (4 if len(rows) * 40 < covered else 1)
+                for chunk in self.state.tile_map.chunks([c.id for c in self.columns], rows, budget, CHUNK_ROWS):
                     yield chunk
                     passed(len(chunk))
 
