@@ -25,6 +25,20 @@ def test_a_page_gives_its_article_and_no_menus(extractor):
     assert [extract(html) for html in ("", " ", "<html></html>", "<script>x = 1</script>")] == [""] * 4
 
 
+def test_a_table_is_kept_for_data_and_unwrapped_for_layout():
+    data = "<table><tr><td>Adult</td><td>12</td></tr><tr><td>Child</td><td>6</td></tr></table>"
+    paragraphs = "".join(f"<p>{line}</p>" for line in ARTICLES["en"].splitlines())
+    page = f"<html><body><table><tr><td></td><td>{paragraphs}{data}</td></tr></table></body></html>"
+    article, _, rows = HtmlText("trafilatura")(page).partition("\n| ")
+    assert article == ARTICLES["en"]
+    assert "Child | 6" in rows
+
+
+@pytest.mark.parametrize("before", ["", "<html><body>" + "<font>" * 300])
+def test_fragments_and_pages_of_unclosed_tags_lose_nothing(before):
+    assert HtmlText("trafilatura")(f"{before}<p>{ARTICLES['en']}</p>").split() == ARTICLES["en"].split()
+
+
 def test_only_rows_without_text_are_extracted(ws, jsonl):
     table, html = ws.table("t"), page_of(ARTICLES["en"])
     table.ingest(jsonl([{"text": text, "html": html} for text in ("Mine.", None, "", " \n")] + [{"n": 1}]))

@@ -9,12 +9,14 @@ from omnitable.features.declare import Feature, feature
 from omnitable.model.errors import DefinitionError
 
 Extractor = Literal["trafilatura", "trafilatura_precise", "resiliparse"]
+#: A table with more characters in a cell, or with another table in it, is a page's layout.
+LONGEST_DATA_CELL = 400
 
 
 class HtmlText:
     """A page's main text, without its menus, footers and comments."""
 
-    operator_version = 1
+    operator_version = 2
 
     def __init__(self, extractor: Extractor) -> None:
         self._extract = _resiliparse() if extractor == "resiliparse" else _trafilatura(extractor != "trafilatura")
@@ -32,7 +34,7 @@ class HtmlText:
 class HtmlTextWhereNoText:
     """The main text of the page, in rows that have no text of their own."""
 
-    operator_version = 1
+    operator_version = 2
 
     def __init__(self, extractor: Extractor) -> None:
         # A table of plain text never pays for loading an extractor.
@@ -75,7 +77,22 @@ def _trafilatura(precise: bool) -> Callable[[str], str | None]:
     with warnings.catch_warnings(action="ignore"):  # About proxies, for a downloader that is not used.
         import trafilatura
 
-    return functools.partial(trafilatura.extract, include_comments=False, fast=not precise, favor_precision=precise)
+    def extract(html: str) -> str | None:
+        tree = trafilatura.load_html(html)
+        # Its parser refuses a fragment, and drops all that follows 256 unclosed tags. Resiliparse's reads both.
+        if tree is None or tree.xpath("/*" * 250):
+            return _resiliparse()(html)
+        _unwrap_layout_tables(tree)
+        return trafilatura.extract(tree, include_comments=False, fast=not precise, favor_precision=precise)
+
+    return extract
+
+
+def _unwrap_layout_tables(tree: Any) -> None:
+    """Trafilatura writes a table as rows of "| cell |", which suits data, and ruins a page that is laid out in one."""
+    for table in tree.xpath(f"//table[.//table or .//td[string-length(normalize-space()) > {LONGEST_DATA_CELL}]]"):
+        for part in table.xpath(". | ./tr | ./tr/* | ./*[tr] | ./*/tr | ./*/tr/*"):
+            part.tag = "div"
 
 
 def _resiliparse() -> Callable[[str], str | None]:
