@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 import string
 
@@ -11,6 +12,7 @@ from languages import ARTICLES
 
 import omnitable as ot
 from omnitable import ops
+from omnitable.ops.kernels import plain_english as kernel
 from omnitable.ops.language import Language
 
 
@@ -46,6 +48,30 @@ def test_menus_in_another_language_do_not_decide():
 def test_any_text_has_a_value_that_its_neighbours_do_not_change(texts):
     assert detect(*texts) == [detect(text)[0] for text in texts]
     assert all(code.isalpha() and 0 <= score <= 1 for code, score in detect(*texts))
+
+
+def plainly_english(text):
+    data = text.encode()
+    part = len(data) // kernel.WINDOWS
+    size = min(part, kernel.WINDOW_BYTES)
+
+    def passes(window):
+        words = [m[1].decode() for m in re.finditer(rb" (?=.{5})(?=([a-z]+) )", window, re.S)]
+        common, non_ascii = sum(word in kernel.WORDS for word in words), sum(byte > 127 for byte in window)
+        return {"the", "and"} & set(
+            words
+        ) and common * kernel.BYTES_A_WORD >= size >= non_ascii * kernel.BYTES_A_NON_ASCII
+
+    starts = (n * part + (part - size) // 2 for n in range(kernel.WINDOWS))
+    return size >= kernel.LEAST_BYTES and all(passes(data[start : start + size]) for start in starts)
+
+
+def test_the_shortcut_for_english_against_its_definition():
+    draw, vocabulary = random.Random(0), [*kernel.WORDS, "then", "The", "é", "中", "\n", *["words"] * 40]
+    texts = [" ".join(draw.choices(vocabulary, k=draw.randrange(400))) for _ in range(500)]
+    found = kernel.is_plain_english(pa.array(texts)).tolist()
+    assert found == list(map(plainly_english, texts))
+    assert 50 < sum(found) < 450
 
 
 def test_languages_are_chosen_by_code(ws, jsonl):

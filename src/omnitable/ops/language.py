@@ -7,7 +7,7 @@ from typing import Any
 from omnitable.features.declare import Feature, feature, sql_feature
 from omnitable.model.errors import DefinitionError, suggestion
 from omnitable.model.names import quote
-from omnitable.ops.rules import Text, reading
+from omnitable.ops.rules import Text, reading, warm_up_text
 
 #: ISO 639's code for "undetermined".
 UNKNOWN = "und"
@@ -26,26 +26,30 @@ _REFUSED = re.compile(f"[\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]")
 class Language:
     """The main language of a text, and the share of a sample of the text that is in it."""
 
-    operator_version = 1
+    operator_version = 2
 
     def __init__(self) -> None:
         import pycld2
 
+        from omnitable.ops.kernels.plain_english import is_plain_english
+
+        self._is_plain_english = is_plain_english
+        is_plain_english(warm_up_text())
         self._detect, self._refusal = pycld2.detect, pycld2.error
         self._codes = _codes()
 
     def __call__(self, text: Any = None, fallback: Any = None) -> dict[str, Any]:
         from omnitable.ops.texts import either, utf8_spans
 
-        data, offsets = utf8_spans(either(text, fallback))
-        codes, scores = [], []
-        for row in range(len(offsets) - 1):
+        text = either(text, fallback)
+        data, offsets = utf8_spans(text)
+        codes, scores = ["en"] * len(text), [1.0] * len(text)
+        for row in (~self._is_plain_english(text)).nonzero()[0].tolist():
             whole = data[offsets[row] : offsets[row + 1]]
             code, percent = self._judge(_sample(whole, *GLANCE))
             if percent < CLEAR_PERCENT and len(whole) > GLANCE[0] * GLANCE[1]:
                 code, percent = self._judge(_sample(whole, *SECOND_LOOK))
-            codes.append(code)
-            scores.append(percent / 100)
+            codes[row], scores[row] = code, percent / 100
         return {"": codes, "_score": scores}
 
     def _judge(self, sample: str) -> tuple[str, int]:
