@@ -122,7 +122,7 @@ class _Ingest:
             self._remove_files(self._loaded.popitem()[1])
 
     def _remove_files(self, loaded: Loaded) -> None:
-        """Files that a receipt has listed are left to `maintain`: the next try, or one running now, may use them."""
+        """Files that a receipt has listed stay: the next try, or one running now, may use them."""
         for file in (file for _, result in loaded if not result.has_receipt for file in result.files()):
             self.store.remove(file.path)
 
