@@ -4,7 +4,7 @@ import json
 import random
 import sysconfig
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.harness import MB, Context, print_table
-from omnitable import Feature, ops
+from omnitable import ops
 
 TOKENIZER = "openai-community/gpt2"
 DOMAINS = 4_000_000
@@ -55,7 +55,9 @@ class Inputs:
             times.append(time.process_time() - started)
         return min(times)
 
-    def compare(self, operator: list[Feature], columns: list[pa.Array], peers: dict[str, Any]) -> Iterator[list[Any]]:
+    def compare(
+        self, operator: Sequence[Callable[[], Any]], columns: list[pa.Array], peers: dict[str, Any]
+    ) -> Iterator[list[Any]]:
         """A peer is a function of the same batches, or the arguments of the script that times it on some rows."""
         operator[0]()  # Compiles the kernels, if this is their first use.
         started = time.process_time()
@@ -117,6 +119,11 @@ def chats(inputs: Inputs) -> pa.Array:
     )
 
 
+def messages() -> Callable[[pa.Array], Any]:
+    function = ops.messages()[0]()
+    return lambda column: function(messages=column)
+
+
 def round_trip(column: pa.Array) -> pa.Array:
     return pa.array(column.to_pylist(), column.type)
 
@@ -146,7 +153,7 @@ CASES: dict[str, Callable[[Inputs], Iterator[list[Any]]]] = {
     "code_language": lambda i: i.compare(ops.code_language(), [i.code, i.paths], SCAN),
     "generated_code": lambda i: i.compare(ops.generated_code(), [i.code, i.paths], SCAN),
     "code_license": lambda i: i.compare(ops.code_license(), [i.code], SCAN),
-    "messages": lambda i: i.compare(ops.messages("chat"), [chats(i)], PYTHON),
+    "messages": lambda i: i.compare([messages], [chats(i)], PYTHON),
     "chat_checks": lambda i: i.compare(ops.chat_checks(), [chats(i)], PYTHON),
     "tokens": tokens,
 }

@@ -139,7 +139,7 @@ def test_words_match_whole_and_keep_their_symbols(tmp_path):
 def test_urls_match_in_every_spelling(tmp_path):
     (tmp_path / "sites").write_text(
         "Bad.com\n0.0.0.0 ads.net two.net # hosts\n*.wild.org\n||block.io^\nhttps://www.site.org/forum/\n"
-        "пример.рф\n203.0.113.9\nwiki.org/é\n"
+        "! Made by good.org\nпример.рф\n203.0.113.9\nwiki.org/é\n"
     )
     cases = {
         "https://user:pw@A.b.BAD.com.:8080/x": "bad.com",

@@ -68,12 +68,8 @@ SHAPES = [
 
 
 def normalized(columns):
-    results = ops.messages(list(columns), output="out")[0]()(*(columns[field] for field in read(columns)))
+    results = ops.messages(output="out")[0]()(**columns)
     return {name: plain_values(values)[0] for name, values in results.items()}
-
-
-def read(columns):
-    return ops.messages(list(columns))[0].inputs
 
 
 @pytest.mark.parametrize("stored", ["json", "text"])
@@ -122,6 +118,8 @@ def test_every_row_gets_a_verdict_and_a_reason(ws, jsonl):
         ({"instruction": "Seven"}, "chat:no_final_answer"),
         ({"instruction": "Eight", "output": "Long. " * 500_000}, None),
         ({"prompt": "Nine", "completion": "No.", "label": False}, "label:undesirable"),
+        ({"chat": [user("Ten"), assistant("<tool_call>{}</tool_call>"), user("Correct!")]}, None),
+        ({"chat": [user("Eleven"), assistant("Yes."), user("And?")]}, "chat:no_final_answer"),
         ({"conversations": "[broken"}, "format:unreadable"),
         ({"other": 1}, "format:unknown"),
     ]
@@ -130,7 +128,20 @@ def test_every_row_gets_a_verdict_and_a_reason(ws, jsonl):
     table.register(recipe="sft")
     assert not any(table.backfill(workers=1).failed.values())
     assert column(ws, "SELECT drop_reason FROM t") == [reason for _, reason in cases]
-    assert column(ws, "SELECT messages[1].content FROM t WHERE keep") == ["One", "Two", "Eight"]
+    assert column(ws, "SELECT messages[1].content FROM t WHERE keep") == ["One", "Two", "Eight", "Ten"]
+
+
+def test_later_batches_of_other_shapes_are_taken_up_and_later_features_are_not(ws, jsonl):
+    table = ws.table("t")
+    table.ingest(jsonl([SHAPES[0][0]]))
+    table.register(recipe="sft")
+    table.register(ot.sql_feature("response", "messages[-1].content"))
+    table.ingest(jsonl([SHAPES[4][0]]))
+    with pytest.raises(ot.OmniTableError, match="--map"):
+        table.ingest(jsonl([SHAPES[7][0]]))
+    table.ingest(jsonl([SHAPES[7][0]]), map={"messages": "source_messages"})
+    table.backfill(workers=1)
+    assert column(ws, "SELECT response FROM t WHERE keep") == ["答", "A", "A"]
 
 
 def test_a_table_with_no_conversations_is_refused(numbers):
@@ -150,7 +161,7 @@ def plain_problem(turns):
         "repeated_role": any(a == b and a in ("user", "assistant") and not any(calls) for a, b, *calls in steps),
         "stray_tool_result": any(step[:2] == ("user", "tool") for step in steps),
         "unanswered_tool_call": any(called and now != "tool" and not calls for _, now, called, calls in steps),
-        "no_final_answer": roles[-1:] != ["assistant"],
+        "no_final_answer": roles[-1:] != ["assistant"] and turns[-2:] != [CALLS, {"role": "tool"}],
         "empty_turn": user("") in turns,
     }
     return next((name for name, holds in problems.items() if holds), None)

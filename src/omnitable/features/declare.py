@@ -24,6 +24,7 @@ class Feature:
     returns: Any = None
     inputs: Sequence[str] | Mapping[str, str] = ()
     any_of: Mapping[str, str] = field(default_factory=dict)
+    sources_only: bool = False
     args: Mapping[str, Any] = field(default_factory=dict)
     prefix: str = ""
     where: str | None = None
@@ -97,6 +98,7 @@ def feature(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         inputs: the input columns in order, or {parameter: column}, where they differ from the parameters' names.
         any_of: {parameter: column} for inputs that stand in for one another. Those that the table has, now or after a
             later ingest, are passed. The feature is NULL, without a call, where all of them are.
+        sources_only: `any_of` takes up source columns alone, and no feature that happens to have one of its names.
         args: keyword arguments for the class's `__init__` or for the function.
         files: files and folders that the code reads. They are stored with it, and an edit makes a new version.
         timeout, memory: limits for one record, in seconds and as a size such as "500MB".

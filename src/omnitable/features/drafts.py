@@ -74,6 +74,7 @@ def draft_features(state: TableState, features: Sequence[Feature]) -> list[Draft
             keywords=inputs.keywords,
             nullable=inputs.nullable,
             any_of=dict(declared.any_of),
+            sources_only=declared.sources_only,
             logic=code.logic,
             code=hashlib.sha256(code.bundle.encode()).hexdigest()[:32],
             libraries=installed_versions(code.packages),
@@ -105,7 +106,7 @@ def bind(state: TableState, drafts: Iterable[Draft]) -> list[FeatureSpec]:
         return resolve
 
     for name, spec in specs.items():
-        spec = _with_present_inputs(spec, spelling)
+        spec = _with_present_inputs(spec, {names.fold(c.name) for c in fixed} if spec.sources_only else spelling)
         resolve = resolver(spec)
         specs[name] = replace(
             spec, inputs=resolve(spec.inputs), nullable=resolve(spec.nullable), where_inputs=resolve(spec.where_inputs)

@@ -76,6 +76,8 @@ def inputs_of(feature: Feature, available: Container[str]) -> Inputs:
     else:
         given = {p.name: column for p, column in zip(parameters, feature.inputs, strict=False)}
     given |= feature.any_of
+    if feature.any_of and not parameters and any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+        return Inputs(tuple(given.values()), tuple(given), ())
     if unknown := given.keys() - signature.parameters.keys():
         raise DefinitionError(f"Feature {feature.name!r} has no parameter {min(unknown)!r}, which inputs= names.")
 

@@ -35,6 +35,7 @@ class FeatureSpec:
     nullable: tuple[str, ...] = ()
     #: By parameter, inputs that stand in for one another. Those that the table has are among `inputs`.
     any_of: dict[str, str] = field(default_factory=dict)
+    sources_only: bool = False
     where: str | None = None
     where_inputs: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT

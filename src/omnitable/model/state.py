@@ -210,8 +210,10 @@ class TableState:
 
     def has_new_inputs(self) -> bool:
         """Whether an ingest has brought a column that a feature names in `any_of` and has done without."""
+        sources = {names.fold(column.name) for column in self.source_columns}
         return any(
-            keyword not in version.spec.keywords and names.fold(column) in self.columns
+            keyword not in version.spec.keywords
+            and names.fold(column) in (sources if version.spec.sources_only else self.columns)
             for version in self.features.values()
             for keyword, column in version.spec.any_of.items()
         )

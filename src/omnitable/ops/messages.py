@@ -1,14 +1,14 @@
 """Alpaca, ShareGPT, OpenAI, tool-call and preference records as one column of messages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from omnitable.features.columns import source_columns
 from omnitable.features.declare import Feature, feature
 from omnitable.model import names
 from omnitable.model.errors import DefinitionError, suggestion
 from omnitable.model.units import listed
 from omnitable.ops.chat.fields import ESSENTIAL, FIELDS
-from omnitable.ops.rules import WithNulls
 
 
 class Messages:
@@ -16,21 +16,17 @@ class Messages:
 
     operator_version = 1
 
-    def __init__(self, fields: list[str], columns: dict[str, str]) -> None:
-        self._fields, self._columns = fields, columns
+    def __init__(self, columns: dict[str, str]) -> None:
+        self._columns = columns
 
-    def __call__(self, *cells: WithNulls) -> dict[str, Any]:
+    def __call__(self, **cells: Any) -> dict[str, Any]:
         import pyarrow as pa
 
         from omnitable.ops.chat.cells import plain_values
         from omnitable.ops.chat.examples import read_example
 
-        present = {
-            field: plain_values(column)
-            for field, column in zip(self._fields, cells, strict=True)
-            if column.null_count < len(column)
-        }
-        rows = zip(*present.values(), strict=True) if present else [()] * len(cells[0])
+        present = {field: plain_values(column) for field, column in cells.items() if column.null_count < len(column)}
+        rows = zip(*present.values(), strict=True)
         examples = [
             read_example({field: value for field, value in zip(present, row, strict=True) if value is not None})
             for row in rows
@@ -55,7 +51,7 @@ def _types() -> dict[str, Any]:
 
 
 def messages(
-    columns: str | Sequence[str] | Mapping[str, str],
+    columns: str | Mapping[str, str] | None = None,
     *,
     name: str = "sft",
     where: str | None = None,
@@ -63,31 +59,29 @@ def messages(
 ) -> list[Feature]:
     """`messages`, with `NAME_rejected`, `NAME_tools`, `NAME_desirable`, `NAME_format` and `NAME_unused_fields`.
 
-    `columns` is the table's columns, of which those with a known name are read; or {known name: column}; or the one
-    column that holds conversations. The messages are in `NAME_messages` under another name, or if `columns` has a
-    `messages` already, unless `output` names their column.
+    By default it reads the source columns with a known name, also those that later batches bring. `columns` is
+    {known name: column}, or the one column that holds conversations. The messages are in `NAME_messages` under another
+    name or where `messages` is known to be taken, unless `output` names their column.
     """
-    if isinstance(columns, str):
-        columns = {"messages": columns}
-    by_field = dict(columns) if isinstance(columns, Mapping) else {names.fold(column): column for column in columns}
-    if isinstance(columns, Mapping) and (unknown := by_field.keys() - set(FIELDS)):
+    sources = source_columns()
+    given = {"messages": columns} if isinstance(columns, str) else dict(columns or {})
+    if unknown := given.keys() - set(FIELDS):
         raise DefinitionError(f"messages: there is no field {min(unknown)!r}.{suggestion(min(unknown), FIELDS)}")
-    if not by_field.keys() & set(ESSENTIAL):
+    if (known := list(given or sources)) and set(known).isdisjoint(ESSENTIAL):
         raise DefinitionError(
-            f"No conversation can be made from the columns {listed(list(by_field.values()), 12) or '(none)'}. Ingest "
-            "them with --map FIELD=conversations, or with --map FIELD=instruction --map FIELD=output."
+            f"No conversation can be made from {listed(known, 12)}. Ingest the fields with --map FIELD=conversations, "
+            "or with --map FIELD=instruction --map FIELD=output."
         )
-    is_free = name == "sft" and "messages" not in map(names.fold, by_field.values())
-    outputs = {key: f"{name}_{key}" for key in _types()} | {
-        "messages": output or ("messages" if is_free else f"{name}_messages")
-    }
-    fields = [field for field in FIELDS if field in by_field]
+    is_free = name == "sft" and "messages" not in (*sources, *map(names.fold, given.values()))
+    outputs = {key: f"{name}_{key}" for key in _types()}
+    outputs["messages"] = output or ("messages" if is_free else outputs["messages"])
     declared = feature(
         Messages,
         name=f"{name}_normalized",
         batch=True,
-        inputs=[by_field[field] for field in fields],
-        args={"fields": fields, "columns": outputs},
+        any_of=given or {field: field for field in FIELDS},
+        sources_only=not given,
+        args={"columns": outputs},
         returns={outputs[key]: kind for key, kind in _types().items()},
         where=where,
         stage="processed",

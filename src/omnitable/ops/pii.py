@@ -23,7 +23,7 @@ class PersonalData:
         from omnitable.ops.matches import find, masked
         from omnitable.ops.pii_patterns import EMAILS, NUMBERS
 
-        findings = find(text, {EMAILS if kind == "email" else NUMBERS for kind in self._kinds})
+        findings = find(text, dict.fromkeys(EMAILS if kind == "email" else NUMBERS for kind in self._kinds))
         counts = {kind: np.zeros(len(text), np.int64) for kind in self._kinds}
         for row, found in findings.items():
             found[:] = [finding for finding in found if finding.kind in counts]

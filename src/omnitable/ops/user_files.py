@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from omnitable.model.errors import DefinitionError, OmniTableError
 
@@ -15,7 +15,7 @@ Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def paths_of(operator: str, files: Files) -> list[str]:
-    given = files if isinstance(files, list | tuple) else [files]
+    given: list[Any] = list(files) if isinstance(files, list | tuple) else [files]
     if not given or not all(isinstance(file, str | os.PathLike) for file in given):
         raise DefinitionError(f"{operator}: against= is a file or a list of files, not {files!r}.")
     paths = [os.path.abspath(os.path.expanduser(file)) for file in given]

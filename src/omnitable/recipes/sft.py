@@ -1,7 +1,7 @@
 """The sft recipe: conversations of any common shape as one column of messages, checked, with one for each prompt.
 
-Edit it, then run `omnitable register TABLE FILE.py` and `omnitable backfill TABLE`. It reads the fields that the table
-has when it is registered, so register it again after a batch of a new shape.
+Edit it, then run `omnitable register TABLE FILE.py` and `omnitable backfill TABLE`. Fields that a later batch brings
+are taken up by the next backfill.
 """
 
 import omnitable as ot
@@ -12,7 +12,7 @@ DROP_REFUSALS = True
 # A feature cannot take a source column's name.
 MESSAGES = "sft_messages" if "messages" in ot.source_columns() else "messages"
 
-messages = ops.messages(ot.source_columns(), output=MESSAGES)
+messages = ops.messages(output=MESSAGES)
 
 checks = ops.chat_checks(
     MESSAGES,
@@ -26,6 +26,7 @@ checks = ops.chat_checks(
 rules_reason = ot.sql_feature(
     "rules_reason",
     f"""CASE
+        WHEN sft_format IS NULL THEN 'format:unknown'
         WHEN sft_format IN ('unknown', 'unreadable') THEN 'format:' || sft_format
         WHEN chat_reason = 'out_of_order' THEN 'chat:' || chat_order_problem
         WHEN NOT chat_ok THEN 'chat:' || chat_reason

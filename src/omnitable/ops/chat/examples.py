@@ -20,7 +20,7 @@ def read_example(record: dict[str, Any]) -> dict[str, Any]:
         example = _read(record)
     except _Unreadable:
         return {"format": "unreadable"}
-    example["unused_fields"] = [field for field, value in record.items() if value not in ("", [])]
+    example["unused_fields"] = sorted(field for field, value in record.items() if value not in ("", []))
     return example
 
 

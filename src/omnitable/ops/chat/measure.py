@@ -33,6 +33,7 @@ def measure(conversations: pa.Array) -> dict[str, Any]:
     first, last = np.diff(rows, prepend=-1) > 0, np.diff(rows, append=size) > 0
     previous, answers = np.where(first, SYSTEM, np.roll(roles, 1)), roles == ASSISTANT
     after_call = ~first & (np.roll(calls, 1) > 0)
+    after_written_call = (previous == ASSISTANT) & np.roll(to_mask(pc.match_substring(content, "</tool_call>")), 1)
     blank = ~to_mask(pc.match_substring_regex(content, r"[^\s\pZ]")) & ~to_mask(
         pc.match_substring(extra, '"content": [')
     )
@@ -44,7 +45,8 @@ def measure(conversations: pa.Array) -> dict[str, Any]:
         "repeated_role": (roles == previous) & ((roles == USER) | (answers & (calls == 0) & ~after_call)),
         "stray_tool_result": (roles == TOOL) & (previous == USER),
         "unanswered_tool_call": after_call & (roles != TOOL) & (calls == 0),
-        "no_final_answer": last & ~answers,
+        # An agent's episode may end on what its last call returned, which some datasets give as a user's turn.
+        "no_final_answer": last & ~answers & ~((after_call & (roles == TOOL)) | after_written_call),
         "empty_turn": blank & (calls == 0) & (answers | (roles == USER)),
     }
     found = {"no_messages": np.diff(offsets) == 0} | {name: total(where) > 0 for name, where in problems.items()}

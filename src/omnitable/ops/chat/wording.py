@@ -22,7 +22,7 @@ _APOLOGY = (
     r"|as an? (?:AI|language))"
 )
 _REFUSAL = (
-    rf"(?i)^[^\pL\pN]*(?:{_APOLOGY}[^.!?\n]*(?:[.!] [^.!?\n]*)?\b{_UNABLE} {_TASK}"
+    rf"(?i)^[\s*_“\"]*(?:{_APOLOGY}[^.!?\n]*(?:[.!] [^.!?\n]*)?\b{_UNABLE} {_TASK}"
     rf"|{_APOLOGY}(?: language)?(?: model| assistant)?,? (?:but )?(?:as an [^,.]+, )?{_UNABLE} "
     rf"|(?:no, )?{_UNABLE} {_TASK}|I must (?:respectfully )?decline"
     r"|我?(?:很|非常|十分)?(?:抱歉|对不起|對不起|作为一?[个名]? ?(?:AI|人工智能))[^。\n]*(?:无法|無法|不能)"
@@ -31,10 +31,10 @@ _REFUSAL = (
     r"|извините[^.\n]*не могу)"
 )
 
-_DANGLING = r"(?:[a-z],| (?:the|an|and|or|of|because|which|such as|with|its|their)|\p{Han}[，、])$"
+_DANGLING = r"(?:[a-z],| (?:the|an|and|or|of|because|which|such as|with|its|their)|[一-龥][，、])$"
 # A paragraph of whole sentences, then some words that end in nothing.
-_UNFINISHED = r"(?:[a-z]{2}[.!?] [A-Z][a-z']*(?:,? [\w'’-]+){2,}|。[\p{Han}，、]{5,})$"
-_PROSE = r"(?:[\pL'’,-]+ ){4}|\p{Han}{6}"
+_UNFINISHED = r"(?:[a-z]{2}[.!?] [A-Z][a-z']*(?:,? [\w'’-]+){2,}|。[一-龥，、]{5,})$"
+_PROSE = r"(?:[A-Za-z'’,-]+ ){4}|[一-龥]{6}"
 _CODE = r"[{};=]|^\s*(?:#|//|--)|\bSELECT\b"
 
 

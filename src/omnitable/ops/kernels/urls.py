@@ -16,8 +16,8 @@ from omnitable.ops.kernels.jit import Array, inline, kernel
 from omnitable.ops.kernels.spans import DOT, Texts, combine, unpack
 
 _SLASH, _QUESTION, _HASH, _AT, _COLON, _AMPERSAND, _BRACKET, _W = b"/?#@:&]w"
-# What hosts files and ad blockers put around a domain, and a comment after it.
-_DECORATION = r"^(?:0\.0\.0\.0|127\.0\.0\.1|::1?)\s+|^\|\||^\*?\.|\^$|\s+#.*"
+# What hosts files and ad blockers put around a domain, and their comments.
+_DECORATION = r"^(?:0\.0\.0\.0|127\.0\.0\.1|::1?)\s+|^\|\||^\*?\.|\^(?:\$.*)?$|\s+#.*|^!.*"
 _PARTS = r"(?s)^(?P<scheme>(?:[^/?#]*//)?)(?P<host>[^/?#]*)(?P<path>.*)"
 
 
