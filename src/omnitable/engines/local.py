@@ -72,7 +72,7 @@ def _take_spare(env: dict[str, str]) -> Worker | None:
         while _spare:
             worker, timer = _spare.popitem()
             timer.cancel()
-            if (worker.env, worker.folder) == (env, os.getcwd()):
+            if worker.env == env and os.path.samestat(worker.folder, os.stat(os.curdir)):
                 return worker
             worker.close()
     return None

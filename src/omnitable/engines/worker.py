@@ -72,7 +72,7 @@ class Worker:
 
     def __init__(self, env: dict[str, str]) -> None:
         self.env = env
-        self.folder = os.getcwd()
+        self.folder = os.stat(os.curdir)
         self.cancelled = False
         #: For a watch's use: the child's memory that is no leak, and how many large loads it has been allowed.
         self.settled_memory = self.loads = 0
