@@ -46,7 +46,8 @@ rules_reason = ot.sql_feature(
 
 rules_ok = ot.sql_feature("rules_ok", "rules_reason IS NULL")
 
-duplicates = ops.near_duplicate(TEXT, where="rules_ok", threshold=0.75)
+# At a lower threshold, short files match by their licence notices alone.
+duplicates = ops.near_duplicate(TEXT, where="rules_ok", threshold=0.85)
 
 drop_reason = ot.sql_feature(
     "drop_reason", "coalesce(rules_reason, CASE WHEN duplicate_of IS NOT NULL THEN 'near_duplicate' END)"
