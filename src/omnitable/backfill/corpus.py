@@ -74,7 +74,7 @@ def execute_corpus(task: Task, link: Link) -> TaskResult:
         new, old = blank_outside(output, ~among(corpus.rows, step.blocked)), whole(stored[key])
         changed |= _differs(old.take(places), new)
         columns.append(scatter(pa.concat_arrays([new, old.take(others)]), np.concatenate([places, others]), len(old)))
-    tiles = write_tiles(task.store, pa.table(columns, names=list(spec.columns)), keys, task.start)
+    tiles = write_tiles(task.store, pa.Table.from_arrays(columns, names=list(spec.columns)), keys, task.start)
     outcome = StepResult(step.rows, RowSet(), 0, seconds, None, changed=from_indices(corpus.rows[changed]))
     return TaskResult([outcome], tiles, None)
 

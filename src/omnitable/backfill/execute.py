@@ -73,7 +73,7 @@ class _Execution:
         except _TooManyFailures as stop:
             return TaskResult(self._results(), [], None, stopped_by=stop.args[0])
         made = {column.id: column.name for step in self.task.steps for column in step.outputs}
-        table = pa.table([self._whole_range(key) for key in made], names=list(made.values()))
+        table = pa.Table.from_arrays([self._whole_range(key) for key in made], names=list(made.values()))
         self.columns.clear()
         return TaskResult(
             self._results(), write_tiles(self.task.store, table, list(made), self.task.start), self._errors()

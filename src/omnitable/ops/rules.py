@@ -94,9 +94,9 @@ def switch(setting: str, value: object) -> bool:
 
 def warm_up_text() -> "pa.Array":
     """A batch that reaches every kernel, so that they are compiled or loaded in set-up and not on a record's time."""
-    import pyarrow as pa
+    from omnitable.model.types import from_texts
 
-    return pa.array(["One short line.[1]"])
+    return from_texts(["One short line.[1]"])
 
 
 def _limit(name: str, rule: Rule, language: str | None) -> str:
