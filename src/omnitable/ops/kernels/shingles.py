@@ -25,6 +25,8 @@ _ZERO_WIDTH_SPACE = "\u200b"
 _ZERO, _AFTER_NINE = b"0:"
 _BASE = 0x5851F42D4C957F2D
 _LOW_BITS = 0x0101010101010101
+# For -8 to 8 bytes. Looking a mask up is quicker than making it.
+_MASKS = np.array([0] * 8 + [(1 << 8 * count) - 1 for count in range(8)] + [-1], np.int64)
 
 #: Eight bytes a code point: up to seven that replace it, then their number plus one, which is 0 until filled in.
 #: There is room for any 21 bits, and pages never written take no memory.
@@ -111,7 +113,7 @@ def find_words(folded: Array, size: int, edges: Array) -> int:
 @inline
 def _lowered(folded: Array, at: int, stop: int) -> int:
     """Up to eight bytes of a word. Bit 5 is set in the ASCII ones, which lowers letters and leaves digits alone."""
-    eight = load_bytes(folded, at, stop - at)
+    eight: int = load_bytes(folded, at, 8) & _MASKS[unsigned(min(stop - at, 8) + 8)]
     return eight | ~eight >> 2 & _LOW_BITS << 5
 
 
