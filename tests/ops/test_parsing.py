@@ -51,7 +51,7 @@ def test_only_rows_without_text_are_extracted(ws, jsonl):
 def test_pdfs_give_text_pages_and_a_flag_and_bad_ones_fail_alone(ws, tmp_path):
     words = text_page(ARTICLES["en"])
     files = {
-        "a_text": pdf(text_page("A long sen-\ntence,\nand more."), "", text_page("Last page.")),
+        "a_text": pdf(text_page("A long sen-\ntence,\nand Anglo-\nSaxon."), "", text_page("Last page.")),
         "b_scan": pdf(SCAN, f"{SCAN} {text_page('Scanned by a phone')}", words),
         "c_illustrated": pdf(f"{SCAN} {words}"),
         "d_locked": pdf(words, locked=True),
@@ -64,7 +64,7 @@ def test_pdfs_give_text_pages_and_a_flag_and_bad_ones_fail_alone(ws, tmp_path):
     table.ingest(tmp_path / "in")
     table.register(ops.pdf_text())
     assert table.backfill().failed["pdf_text"] == 2
-    assert column(ws, "SELECT extracted_text FROM t")[0] == "A long sentence,\nand more.\n\nLast page."
+    assert column(ws, "SELECT extracted_text FROM t")[0] == "A long sentence,\nand Anglo-Saxon.\n\nLast page."
     assert column(ws, "SELECT pdf_pages FROM t") == [3, 3, 1, None, None]
     assert column(ws, "SELECT pdf_needs_ocr FROM t") == [False, True, False, None, None]
     locked, cut = table.errors()["message"].to_pylist()

@@ -14,6 +14,8 @@ LEAST_PAGE_CHARACTERS = 100
 MOST_UNMAPPED = 0.3
 
 _UNMAPPED = re.compile("[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
+# PDFium joins a word that is hyphenated over a line break, and marks the place with U+FFFE.
+_LINE_END_HYPHEN = re.compile("\ufffe")
 
 
 class UnreadablePdf(Exception):
@@ -23,7 +25,7 @@ class UnreadablePdf(Exception):
 class PdfText:
     """A PDF's text, its pages, and how many of them only OCR could read."""
 
-    operator_version = 1
+    operator_version = 2
 
     def __init__(self, output: str, prefix: str) -> None:
         import pypdfium2
@@ -35,8 +37,7 @@ class PdfText:
         with closing(self._open(content)) as document:
             for page in document:
                 with closing(page), closing(page.get_textpage()) as layer:
-                    # PDFium joins a word that is hyphenated over a line break, and marks the place with U+FFFE.
-                    text = layer.get_text_range().replace("\r\n", "\n").replace("\ufffe", "").strip()
+                    text = _LINE_END_HYPHEN.sub(_hyphen, layer.get_text_range().replace("\r\n", "\n")).strip()
                     unreadable += self._needs_ocr(page, text)
                 texts.append(text)
         return {
@@ -86,3 +87,8 @@ def pdf_text(
     limit = number("max_unreadable_pages", max_unreadable_pages)
     needs_ocr = f"{quote(unreadable)} > {limit} * {quote(pages)}"
     return [text, sql_feature(f"{name}_needs_ocr", needs_ocr, description="Too many pages have no usable text.")]
+
+
+def _hyphen(mark: re.Match[str]) -> str:
+    """The hyphen of "Anglo-Saxon" belongs to the word, and that of "sen-tence" does not."""
+    return "-" if mark.string[mark.start() - 1].islower() and mark.string[mark.end() : mark.end() + 1].isupper() else ""
