@@ -36,7 +36,7 @@ def test_the_sample_breaks_every_rule_and_the_next_steps_work(tmp_path, monkeypa
     assert re.search(rf"rows out +\d+ +{GOOD_PAGES}\n", out)
     commands = [shlex.split(line)[1:] for line in out.splitlines() if line.startswith("  omnitable ")]
     assert [run(words) for words in commands] == [0] * 5
-    assert [path.name for path in tmp_path.iterdir()] == ["omnitable-demo"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["omnitable-demo", "omnitable-demo-export"]
     with ot.connect("omnitable-demo") as ws:
         assert ws.tables() == ["demo"]
 
@@ -44,7 +44,7 @@ def test_the_sample_breaks_every_rule_and_the_next_steps_work(tmp_path, monkeypa
 def test_the_users_tables_and_exports_are_left_alone(ws, jsonl, text):
     source = jsonl([{"text": text}])
     ws.table("demo").ingest(source)
-    mine = ws.export("SELECT 1 AS mine", f"{ws.path}/demo_2-export").directory
+    mine = ws.export("SELECT 1 AS mine", f"{ws.path}-export/demo_2").directory
     report = ot.demo(source, workspace=ws.path)
     assert (report.table, report.funnel.kept) == ("demo_3", 1)
     assert ws.table("demo").status().features == []

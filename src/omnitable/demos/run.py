@@ -44,7 +44,7 @@ def demo(
 ) -> DemoReport:
     """Run the web recipe on `sources`, or on a generated sample, and export what it keeps.
 
-    All that it writes is inside the workspace, ./omnitable-demo by default. A second run reuses the first one's work.
+    The workspace is ./omnitable-demo by default, and the export lies beside it. A second run reuses the first's work.
     """
     folder = os.path.expanduser(workspace or DEMO_WORKSPACE)
     with Workspace(folder) as ws:
@@ -97,7 +97,8 @@ def _own_table(ws: Workspace, label: str) -> str:
 
 
 def _export_folder(workspace: str, table: str) -> str:
-    return os.path.join(workspace, f"{table}-export")
+    """Beside the workspace, since an export cannot lie inside one."""
+    return os.path.join(f"{os.path.abspath(workspace)}-export", table)
 
 
 def _find_text(ws: Workspace, table: str) -> tuple[str, list[str]]:
