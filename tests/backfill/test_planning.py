@@ -113,3 +113,11 @@ def test_watch_keeps_features_current(ws, table, numbers, cli):
         watcher.terminate()
         watcher.communicate()
     assert column(ws, "SELECT late FROM t WHERE n > 9") == [401, 485]
+
+
+def test_many_features_fixed_costs_do_not_shrink_the_tasks(ws, numbers, monkeypatch):
+    monkeypatch.setattr(tasks, "TASK_SECONDS", 0.01)
+    table = numbers(range(2000))
+    table.register([ot.sql_feature(f"f{n}", f"n + {n}") for n in range(60)])
+    table.backfill(workers=1)
+    assert sum(entry.action == "backfill" for entry in ws.history()) < 20

@@ -35,7 +35,8 @@ copies = ops.exact_duplicate("text", name="copy_of")
 def build():
     Path("offset.txt").write_text("1")
     Path("a.jsonl").write_text(
-        '{"n": 0, "text": "zero"}\n{"n": 1, "text": "same", "meta": {"tags": ["x"]}}\nnonsense\n{"n": 2, "text": "two"}\n'
+        '{"n": 0, "text": "zero"}\n{"n": 1, "text": "same", "meta": {"tags": ["x"]}}\n'
+        'nonsense\n{"n": 2, "text": "two"}\n'
     )
     Path("b.jsonl").write_text('{"n": 2, "text": "two"}\n{"n": 4, "text": "same"}\n{"n": 5, "text": "five"}\n')
     Path("labels.jsonl").write_text('{"n": 4, "label": "good"}\n{"n": 8, "label": "late"}\n')

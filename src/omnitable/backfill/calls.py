@@ -17,6 +17,7 @@ from omnitable.engines.marker import ROW, Phase
 from omnitable.model.errors import FeatureBugError
 from omnitable.model.rows import Indices
 from omnitable.model.spec import FeatureSpec
+from omnitable.model.types import from_columns
 from omnitable.storage.store import Store
 
 #: A call that fails is repeated in this many parts. A wide split means few repeats for the good rows.
@@ -126,9 +127,9 @@ def set_up(spec: FeatureSpec, bundle: str | None, store: Store) -> Callable[...,
     if bundle is None:
         from omnitable.sql.duck import evaluate
 
-        evaluate(["1"], pa.table({"_": [0]}))
+        evaluate(["1"], from_columns({"_": pa.nulls(1, pa.bool_())}))
         columns = list(spec.inputs or ["_"])
-        return lambda *arrays: evaluate([spec.code], pa.table(list(arrays), names=columns))[0]
+        return lambda *arrays: evaluate([spec.code], pa.Table.from_arrays(list(arrays), names=columns))[0]
     from omnitable.features.capture.rebuild import rebuild
 
     try:

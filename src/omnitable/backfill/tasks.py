@@ -17,6 +17,7 @@ TASK_ROWS = 1 << 19
 TASK_SECONDS = 5.0
 #: Work shorter than this is not worth sharing out.
 LEAST_SECONDS = 0.1
+STEP_SECONDS = 0.02
 #: The size of the first tasks, when nothing is known about the features.
 PROBE_ROWS = 64
 #: Each of a corpus feature's tasks passes over all earlier rows, so they are as large as memory allows.
@@ -43,9 +44,13 @@ class TaskCutter:
         rows = len(union(step.rows for step in task.steps))
         seconds_a_row = max(sum(step.seconds for step in result.steps), 1e-6) / rows
         bytes_a_row = max(1, sum(tile.raw_bytes for tile in result.tiles)) / (task.stop - task.start)
+        # What each feature costs whatever the rows must not make the tasks ever smaller.
+        fixed = STEP_SECONDS * len(task.steps)
         # A few rows may not be typical, so growth is gradual.
-        self._rows = max(1, int(min(TASK_SECONDS / seconds_a_row, 2 * TASK_BYTES / bytes_a_row, rows * 128, TASK_ROWS)))
-        self._least_rows = max(1, int(LEAST_SECONDS / seconds_a_row))
+        self._rows = max(
+            1, int(min((TASK_SECONDS + fixed) / seconds_a_row, 2 * TASK_BYTES / bytes_a_row, rows * 128, TASK_ROWS))
+        )
+        self._least_rows = max(1, int((LEAST_SECONDS + fixed) / seconds_a_row))
 
     def next(self, tallies: Mapping[int, Tally]) -> Task:
         state, rest = self.plan.state, self.rest

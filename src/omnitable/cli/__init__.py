@@ -1,5 +1,6 @@
 """The command line: parse, call the public API, print."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from omnitable.cli import features, governance, ingest, lineage, query, recipes,
 from omnitable.model import names
 from omnitable.model.display import printable
 from omnitable.model.errors import OmniTableError, UsageError
+from omnitable.model.machine import collect_garbage_rarely
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -53,4 +55,7 @@ def main() -> None:
     # Nothing here does linear algebra, and starting a thread a core for it slows every command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run())
+    collect_garbage_rarely()
+    status = run()
+    gc.freeze()  # Spares the collection at exit.
+    sys.exit(status)

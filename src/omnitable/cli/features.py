@@ -88,6 +88,10 @@ def _say_registered(report: RegisterReport) -> None:
 @json_option
 def backfill(table: str, columns: tuple[str, ...], watch: bool, as_json: bool, **options: Any) -> None:
     """Compute what is missing: the named columns and what they need, or all features."""
+    if not options["dry_run"]:
+        from omnitable.engines.local import start_early
+
+        start_early(options["workers"], "omnitable.backfill.execute")
     target = workspace().table(table)
     for report in target.watch(columns, **options) if watch else [target.backfill(columns, **options)]:
         _say_backfilled(report, as_json)

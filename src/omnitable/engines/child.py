@@ -2,6 +2,7 @@
 
 import errno
 import faulthandler
+import importlib
 import io
 import os
 import signal
@@ -14,6 +15,7 @@ from typing import Any
 
 from omnitable.engines.marker import Marker
 from omnitable.model.errors import OmniTableError, public
+from omnitable.model.machine import collect_garbage_rarely
 
 _PID = os.getpid()
 
@@ -62,12 +64,15 @@ def main() -> None:
         io.TextIOWrapper(_Output(descriptor), "utf-8", "backslashreplace", write_through=True)  # type: ignore[type-var]
         for descriptor in (1, 2)
     )
-    channel, marker, crash_log = map(int, sys.argv[1:])
+    channel, marker, crash_log = map(int, sys.argv[1:4])
     for descriptor in (channel, marker, crash_log):
         os.set_inheritable(descriptor, False)
     faulthandler.enable(crash_log, all_threads=False)
     faulthandler.register(signal.SIGUSR1, crash_log, all_threads=False)
     link = Link(Marker(marker), Connection(channel))
+    collect_garbage_rarely()
+    for module in sys.argv[4:]:
+        importlib.import_module(module)
     while True:
         try:
             function, argument = link.connection.recv()

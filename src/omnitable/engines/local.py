@@ -34,7 +34,7 @@ class LocalPool(Generic[R]):
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._env = environment(threads=max(1, cores() // size))
+        self._env = _environment(size)
         self._idle: list[Worker] = []
         self._running: dict[Future[R], Worker] = {}
         self._threads = ThreadPoolExecutor(size, thread_name_prefix="omnitable-supervisor")
@@ -65,6 +65,18 @@ class LocalPool(Generic[R]):
             worker.close()
         for worker in self._idle:
             _keep_spare(worker)
+
+
+def start_early(workers: int | None, *modules: str) -> None:
+    """Have one worker of a coming pool import `modules` while this process is still busy with its own imports."""
+    if cores() > 1:
+        worker = Worker(_environment(worker_count(workers)))
+        worker.start(*modules)
+        _keep_spare(worker)
+
+
+def _environment(size: int) -> dict[str, str]:
+    return environment(threads=max(1, cores() // size))
 
 
 def _take_spare(env: dict[str, str]) -> Worker | None:

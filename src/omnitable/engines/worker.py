@@ -17,6 +17,7 @@ import psutil
 
 from omnitable.engines import marker
 from omnitable.engines.marker import Mark, Marker
+from omnitable.model.units import MB
 
 POLL_SECONDS = 0.025
 _THREAD_POOLS = (
@@ -53,6 +54,12 @@ def environment(threads: int) -> dict[str, str]:
     """A worker's environment: this process's, with native thread pools capped at its share of the cores."""
     defaults = dict.fromkeys(_THREAD_POOLS.split(), str(threads))
     defaults["PYTHONHASHSEED"] = "0"  # Every worker has to go through a set in the same order.
+    # Every task needs the same large buffers, and taking them back from the system each time costs a tenth of it.
+    defaults |= {
+        "MIMALLOC_PURGE_DELAY": "5000",
+        "MALLOC_MMAP_THRESHOLD_": str(32 * MB),
+        "MALLOC_TRIM_THRESHOLD_": str(64 * MB),
+    }
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     return defaults | dict(os.environ) | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
 
@@ -78,7 +85,8 @@ class Worker:
         self.settled_memory = self.loads = 0
         self._child: subprocess.Popen[bytes] | None = None
 
-    def start(self) -> None:
+    def start(self, *preload: str) -> None:
+        """`preload` names modules to import while waiting for the first job."""
         if self._child is not None and self._child.poll() is None:
             return
         self.close()
@@ -91,7 +99,7 @@ class Worker:
             passed = [theirs.fileno(), shared.fileno(), self._crash_log.fileno()]
             program = "from omnitable.engines.child import main; main()"
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", program, *map(str, passed)],
+                [sys.executable, "-P", "-c", program, *map(str, passed), *preload],
                 env=self.env,
                 pass_fds=passed,
                 stdin=subprocess.DEVNULL,

@@ -133,13 +133,13 @@ def _with_present_inputs(spec: FeatureSpec, columns: Container[str]) -> FeatureS
 def _with_sql_inputs(spec: FeatureSpec) -> FeatureSpec:
     if spec.form != "sql" and spec.where is None:
         return spec
-    from omnitable.features.expression import Expression
+    from omnitable.features.expression import parsed
 
     if spec.form == "sql":
-        expression = Expression(spec.name, spec.code)
+        expression = parsed(spec.name, spec.code)
         spec = replace(spec, inputs=expression.columns, nullable=expression.columns, logic=expression.normal_form)
     if spec.where is not None:
-        condition = Expression(spec.name, spec.where)
+        condition = parsed(spec.name, spec.where)
         spec = replace(spec, where=condition.normal_form, where_inputs=condition.columns)
     return spec
 
@@ -148,13 +148,13 @@ def _with_sql_types(spec: FeatureSpec, types: Mapping[str, pa.DataType], fresh: 
     input_types = tuple(describe_type(types[name]) for name in spec.reads)
     if (spec.form != "sql" and spec.where is None) or (input_types == spec.input_types and not fresh):
         return spec
-    from omnitable.features.expression import Expression
+    from omnitable.features.expression import parsed
 
     read = {name: types[name] for name in spec.reads}
-    if spec.where is not None and (kind := Expression(spec.name, spec.where).result_type(read)) != pa.bool_():
+    if spec.where is not None and (kind := parsed(spec.name, spec.where).result_type(read)) != pa.bool_():
         raise DefinitionError(f"Feature {spec.name!r}: where={spec.where!r} gives {kind}, not true or false.")
     if spec.form == "sql":
-        spec = replace(spec, outputs=((spec.name, Expression(spec.name, spec.code).result_type(read)),))
+        spec = replace(spec, outputs=((spec.name, parsed(spec.name, spec.code).result_type(read)),))
     return replace(spec, input_types=input_types)
 
 

@@ -1,6 +1,7 @@
 """Checking a SQL feature or a `where` condition against the columns it reads."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import duckdb
 import pyarrow as pa
@@ -45,3 +46,7 @@ class Expression:
             f"Feature {self.feature!r} uses {reason}, but a feature sees one row and must always give it the same "
             "value. Use that in a query, or put its result in the expression as a constant."
         )
+
+
+#: An expression is needed twice: for its inputs, and then for its type.
+parsed = lru_cache(maxsize=4096)(Expression)
