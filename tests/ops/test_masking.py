@@ -85,6 +85,8 @@ ARMOUR = "-----{} RSA PRIVATE " + "KEY-----"
         ("jwt", "{}", ".".join(["eyJ" + key(20), "eyJ" + key(5000), key(43)])),
         ("assigned_secret", '"aws_secret_access_key": "{}",', key(40)),
         ("assigned_secret", "API_KEY={}\n", key(32, "0123456789abcdef")),
+        ("assigned_secret", "aws_secret_access_key = {}\n", "k" + key(39)),
+        ("assigned_secret", "Server=db;Password={};", "k" + key(23)),
         ("url_password", "postgres://app:{}db.example.org/x", key(14) + "@"),
         ("private_key", "a\n{}\nb", "\n".join([ARMOUR.format("BEGIN"), key(64), key(6) + "==", ARMOUR.format("END")])),
         ("private_key", '"{}"', "\\n".join([ARMOUR.format("BEGIN"), key(64), key(60), ARMOUR.format("END")])),
@@ -102,6 +104,8 @@ def test_secrets_are_masked(kind, template, secret):
 def test_names_and_placeholders_are_not_secrets():
     lines = [
         "token = self.lexer.nextToken2Value()",
+        "static constexpr auto secret = kXxh3Secrets + AlgNum;",
+        "this.token = oAuth2V1Token;",
         "password = 'correct_password_here'",
         "api_key: YOUR_API_KEY_1A2B3C",
         "mysql://user:password@localhost",

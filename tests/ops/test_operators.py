@@ -2,7 +2,11 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from functools import partial
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import column
 
@@ -26,6 +30,31 @@ def test_operators_take_a_name_and_a_condition(ws, jsonl):
         "short_lines",
     ]
     assert (inside["r1_words"], inside["r2_clean_text"], inside["r3_ok"]) == (4, "One short line here.", False)
+
+
+def test_what_is_not_text_fails_its_own_cell_with_the_reason(ws, tmp_path):
+    path, entries = tmp_path / "rows.parquet", tmp_path / "list.txt"
+    pq.write_table(pa.table({"raw": [b"al@example.org", b"\xff al@example.org"], "n": [1, None]}), path)
+    entries.write_text("example.org")
+    operators = [
+        ops.pii,
+        ops.secrets,
+        ops.code_license,
+        partial(ops.code_language, path=None),
+        partial(ops.generated_code, path=None),
+        partial(ops.starcoder, language=None),
+        partial(ops.url_blocklist, against=entries),
+        partial(ops.word_blocklist, against=entries),
+    ]
+    table = ws.table("t")
+    table.ingest(path)
+    table.register([operator(c, name=f"{c}{n}") for n, operator in enumerate(operators) for c in ("raw", "n")])
+    table.backfill(workers=1)
+    assert column(ws, "SELECT raw0_masked_text FROM t") == ["<EMAIL>", None]
+    assert Counter(column(ws, "SELECT regexp_extract(message, 'holds [^.]*') FROM sys.errors")) == {
+        "holds int64, not text": len(operators) + 2,  # Two are also called on NULL.
+        "holds bytes that are not UTF-8": len(operators),
+    }
 
 
 def test_a_value_at_the_limit_passes(ws, jsonl):

@@ -49,8 +49,10 @@ class CodeLanguage:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        text = text.cast(pa.string())
-        paths = [None] * len(text) if path is None else path.cast(pa.string()).to_pylist()
+        from omnitable.ops.texts import as_strings
+
+        text = as_strings(text)
+        paths = [None] * len(text) if path is None else as_strings(path).to_pylist()
         languages = list(map(_by_name, paths, pc.utf8_slice_codeunits(text, 0, 100).to_pylist()))
         # .h and .m each serve several languages, and the C++ library's headers have no ending.
         unsure = np.flatnonzero([language in ("C", "MATLAB", None) for language in languages])

@@ -55,16 +55,21 @@ class CodeLicense:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        heads = pc.binary_slice(text.cast(pa.binary()), 0, _HEAD_BYTES)
+        from omnitable.ops.texts import as_strings, first_true
+
+        heads = pc.binary_slice(as_strings(text).view(pa.binary()), 0, _HEAD_BYTES)
         tags = pc.struct_field(pc.extract_regex(heads, _TAG), "id").cast(pa.string())
-        patterns = [rf"(?i)\b(?:{notice})\b".replace(" ?", r"\W*").replace(" ", r"\W+") for notice in _NOTICES.values()]
+        patterns = {
+            name: rf"(?i)\b(?:{notice})\b".replace(" ?", r"\W*").replace(" ", r"\W+")
+            for name, notice in _NOTICES.items()
+        }
         # Most files name no licence, and are then read once and not once for each.
         untagged = pc.and_(
             tags.is_null(), pc.match_substring_regex(heads, "(?i)licen[sc]|permission|redistrib|CC0|BSD")
         )
         heads = heads.filter(untagged)
-        found = pa.StructArray.from_arrays([pc.match_substring_regex(heads, p) for p in patterns], list(_NOTICES))
-        return pc.replace_with_mask(tags, untagged, pc.case_when(found, *_NOTICES))
+        found = {name: pc.match_substring_regex(heads, pattern) for name, pattern in patterns.items()}
+        return pc.replace_with_mask(tags, untagged, first_true(found))
 
 
 def code_license(column: str = "text", *, name: str = "code_license", where: str | None = None) -> list[Feature]:

@@ -40,14 +40,16 @@ class GeneratedCode:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        head = pc.binary_slice(text.cast(pa.binary()), 0, _HEAD_BYTES)
+        from omnitable.ops.texts import as_strings, first_true
+
+        head = pc.binary_slice(as_strings(text).view(pa.binary()), 0, _HEAD_BYTES)
         signs = {
-            reason: pc.match_substring_regex(path.cast(pa.string()), f"(?i){pattern}")
+            reason: pc.match_substring_regex(as_strings(path), f"(?i){pattern}")
             for reason, pattern in _NAMES.items()
             if path is not None
         }
         signs["notice"] = pc.match_substring_regex(head, _NOTICE)
-        return pc.case_when(pa.StructArray.from_arrays(list(signs.values()), list(signs)), *signs)
+        return first_true(signs)
 
 
 def generated_code(

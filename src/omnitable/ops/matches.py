@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from omnitable.ops.texts import as_strings
+
 #: How many bytes before and after a match its judge sees.
 CONTEXT = 48
 
@@ -43,7 +45,7 @@ def matches(texts: pa.Array, pattern: str) -> Iterator[tuple[int, int, int]]:
 
 def find(column: pa.Array, finders: Iterable[Finder]) -> dict[int, list[Finding]]:
     """Findings in order, for each row that has any. Those that overlap become one, of the first one's kind."""
-    texts = column.cast(pa.binary())
+    texts = as_strings(column).view(pa.binary())
     loaded: dict[int, bytes] = {}
     found: list[tuple[int, int, int, str]] = []
     for pattern, judge in finders:
@@ -66,7 +68,7 @@ def find(column: pa.Array, finders: Iterable[Finder]) -> dict[int, list[Finding]
 
 def masked(column: pa.Array, findings: dict[int, list[Finding]], mask: Callable[[str], str]) -> pa.Array:
     """The texts with `mask(kind)` in place of each finding."""
-    texts, changed, replacements = column.cast(pa.binary()), np.zeros(len(column), np.bool_), []
+    texts, changed, replacements = as_strings(column).view(pa.binary()), np.zeros(len(column), np.bool_), []
     for row, found in findings.items():
         text, parts, at = texts[row].as_py(), [], 0
         for start, stop, kind in found:

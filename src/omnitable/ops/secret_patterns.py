@@ -36,6 +36,8 @@ _ASSIGNMENT = (
     rf"""{_NAME}["']?\]? {{0,3}}(?::=|=>|[:=]) {{0,3}}["'`]?[\w+/=.!@#$%^&*~-]{{12,}}|Bearer [\w+/=.~-]{{20,}}"""
 )
 _VALUE = re.compile(r"""Bearer |[\w-]+["']?\]? *(?::=|=>|[:=]) *["'`]?""")
+# After `name = value`, these make the value a variable. A settings file has nothing there, or no spaces before.
+_OPERATOR = re.compile(r"[;,)]| [-+*/|&?]+ ")
 _URL_PASSWORD = r"://[\w.%+-]*:[\w.%+!$^&*~=-]{6,}@"
 _PLACEHOLDER = re.compile(r"(?i)example|sample|your|dummy|placeholder|change_?me|redacted|xxxx|\*\*\*|12345678|abcdefg")
 _LONGEST_VALUE = 4096
@@ -52,7 +54,8 @@ def _named(match: Match) -> tuple[str, int] | None:
     lead = _VALUE.match(match.text)
     assert lead
     value, quoted = match.text[lead.end() :][:_LONGEST_VALUE], lead[0][-1] in "\"'`"
-    is_code = not quoted and (match.after.startswith(("(", "[")) or value.startswith("$"))
+    is_operand = lead[0].endswith("= ") and value.replace(".", "_").isidentifier() and _OPERATOR.match(match.after)
+    is_code = not quoted and (is_operand or match.after.startswith(("(", "[")) or value.startswith("$"))
     if match.before.lower().endswith(("publickey", "page", "page_", "csrf", "csrf_")):
         return None
     return ("assigned_secret", lead.end()) if not is_code and _looks_random(value) else None

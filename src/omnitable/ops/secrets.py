@@ -10,7 +10,7 @@ from omnitable.ops.pii import masked_column
 class Secrets:
     """How many secrets a text holds, the kind of the first, and the text with them masked."""
 
-    operator_version = 1
+    operator_version = 2
 
     def __init__(self, prefix: str, output: str | None) -> None:
         self._prefix, self._output = prefix, output

@@ -26,10 +26,11 @@ class StarCoderSignals:
         import pyarrow.compute as pc
 
         from omnitable.model.types import scatter, to_mask
+        from omnitable.ops.texts import as_strings
 
         signals: dict[str, Any] = self._measure(text)
-        text = text.cast(pa.string())
-        language = pc.utf8_lower(pa.nulls(len(text), pa.string()) if language is None else language.cast(pa.string()))
+        text = as_strings(text)
+        language = pc.utf8_lower(pa.nulls(len(text), pa.string()) if language is None else as_strings(language))
         has_header = to_mask(pc.match_substring(pc.utf8_slice_codeunits(text, 0, 100), "<?xml version="))
         rows = np.flatnonzero(to_mask(pc.equal(language, "html")))
         pages = text.take(rows)

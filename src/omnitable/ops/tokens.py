@@ -29,8 +29,9 @@ class Tokens:
         import pyarrow as pa
 
         from omnitable.model.types import offsets_of
+        from omnitable.ops.texts import as_strings
 
-        encodings = self._tokenizer.encode_batch(text.to_pylist(), add_special_tokens=False)
+        encodings = self._tokenizer.encode_batch(as_strings(text).to_pylist(), add_special_tokens=False)
         counts = np.fromiter(map(len, encodings), np.int64, len(encodings))
         if self._ids is None:
             return {self._count: counts}

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from omnitable.model.types import list_offsets, to_mask
 from omnitable.ops.chat import wording
+from omnitable.ops.texts import first_true
 
 SYSTEM, USER, ASSISTANT, TOOL, OTHER = range(5)
 
@@ -66,7 +67,7 @@ def measure(conversations: pa.Array) -> dict[str, Any]:
         "prompt_chars": total(lengths * (roles <= USER)),
         "response_chars": total(lengths * answers),
         "reasoning_chars": total(pc.utf8_length(text("reasoning_content")).to_numpy()),
-        "order_problem": pc.case_when(pa.StructArray.from_arrays(list(found.values()), list(found)), *found),
+        "order_problem": first_true(found),
         "refusal": total(refusals) > 0,
         "truncated": total(cut) > 0,
         "prompt": pc.binary_join(prompts, "\n\n"),

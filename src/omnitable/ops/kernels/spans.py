@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from omnitable.ops.kernels.jit import Array, inline, scratch
 from omnitable.ops.kernels.vectors import WIDTH, at_least, count_bits, equal, load_bytes, lowest_bit, mix
+from omnitable.ops.texts import as_strings
 
 #: Vector loads and stores may run this far past the last text.
 PADDING = 2 * WIDTH
@@ -25,10 +26,7 @@ class Texts(NamedTuple):
 
 def unpack(column: pa.Array) -> Texts:
     """A padded copy of a column's bytes. NULL reads as empty."""
-    if column.type != pa.string():
-        if column.type.num_fields or pa.types.is_primitive(column.type):
-            raise TypeError(f"the column holds {column.type}, not text")
-        column = column.cast(pa.string())
+    column = as_strings(column)
     if column.null_count:
         column = column.fill_null("")
     _, offset_buffer, data_buffer = column.buffers()

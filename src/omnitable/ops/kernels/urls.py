@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from omnitable.model.types import scatter
 from omnitable.ops.kernels.jit import Array, inline, kernel
 from omnitable.ops.kernels.spans import DOT, Texts, combine, unpack
+from omnitable.ops.texts import as_strings
 
 _SLASH, _QUESTION, _HASH, _AT, _COLON, _AMPERSAND, _BRACKET, _W = b"/?#@:&]w"
 # What hosts files and ad blockers put around a domain, and their comments.
@@ -50,7 +51,7 @@ class Sites:
 
 def _in_ascii(urls: pa.Array) -> Texts:
     """Hosts in Punycode and paths in percent-encoding, as crawlers record them."""
-    urls = pc.utf8_trim_whitespace(urls.cast(pa.string()))
+    urls = pc.utf8_trim_whitespace(as_strings(urls))
     foreign = pc.invert(pc.string_is_ascii(urls)).fill_null(False)
     if foreign.true_count:
         parts = pc.extract_regex(urls.filter(foreign), _PARTS).to_pylist()
