@@ -22,5 +22,5 @@ def test_an_input_that_arrives_later_is_read(ws, jsonl):
 
 
 def test_a_table_with_none_of_them_is_refused(numbers):
-    with pytest.raises(ot.OmniTableError, match="reads 'title'"):
+    with pytest.raises(ot.OmniTableError, match="reads any of title, Heading, and the table has none"):
         numbers(range(2)).register(label)

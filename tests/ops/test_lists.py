@@ -71,13 +71,15 @@ def test_the_item_named_is_the_one_copied_and_not_one_with_the_same_instruction(
     assert ngrams.match(pa.array([lead + "when?"]))["item"].to_pylist() == ["second"]
 
 
-@pytest.mark.parametrize("form", ["jsonl", "jsonl.gz", "json", "parquet"])
+@pytest.mark.parametrize("form", ["jsonl", "jsonl.gz", "json", "parquet", "csv"])
 def test_benchmarks_are_read_in_each_form(tmp_path, form):
     path, items = tmp_path / f"bench.{form}", [{"q": QUESTION}, {"q": None}, {"q": "Who built Petra?"}, {"q": CHINESE}]
     lines = ("\ufeff" + "".join(json.dumps(item) + "\r\n" for item in items)).encode()
     path.write_bytes({"jsonl.gz": gzip.compress(lines), "json": json.dumps(items, indent=1).encode()}.get(form, lines))
     if form == "parquet":
         pq.write_table(pa.Table.from_pylist(items), path)
+    if form == "csv":
+        path.write_text("\ufeffq,a\r\n" + "".join(f'"{item["q"] or ""}",1\r\n' for item in items), "utf-8")
     reworded = QUESTION.upper().replace("’", "'").replace(" ", "\n ")
     texts = ["", f"Quiz:{reworded}Answer", "So, who built  Petra", f"题目{CHINESE}", "Who built Rome?", QUESTION[:45]]
     found = match(ops.contamination(against=path, field="q"), texts)
@@ -115,6 +117,9 @@ def test_bad_files_are_refused(jsonl, tmp_path):
         (tmp_path / "list").write_bytes(content)
         with pytest.raises(ot.OmniTableError, match=message):
             ops.word_blocklist(against=tmp_path / "list")
+    (tmp_path / "open.csv").write_text('q\n"A quote left open would hide\nthis question\n')
+    with pytest.raises(ot.OmniTableError, match=r"open\.csv cannot be read"):
+        ops.contamination(against=tmp_path / "open.csv", field="q")
     (tmp_path / "list").write_text("a,b\n")
     with pytest.raises(ot.OmniTableError, match="line 1"):
         ops.contamination(against=tmp_path / "list", field="a")

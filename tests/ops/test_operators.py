@@ -74,6 +74,11 @@ def test_a_value_at_the_limit_passes(ws, jsonl):
         lambda: ops.c4(min_line_words=2.5),
         lambda: ops.c4(drop_lorem_ipsum="no"),
         lambda: ops.fineweb(short_line_length=None),
+        lambda: ops.near_duplicate(("text", "extracted_text")),
+        lambda: ops.secrets(None),
+        lambda: ops.pii(kinds=None),
+        lambda: ops.contamination(against=__file__, field=None),
+        lambda: ops.messages(["question", "answer"]),
     ],
 )
 def test_a_setting_of_the_wrong_kind_is_refused(declare):

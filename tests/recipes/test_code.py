@@ -7,6 +7,7 @@ from helpers import column
 from hypothesis import given
 from hypothesis import strategies as st
 
+import omnitable as ot
 from omnitable import ops
 from omnitable.ops.kernels.code_lines import measure
 
@@ -101,6 +102,8 @@ def test_every_file_gets_a_verdict_and_a_reason(ws, jsonl, cli, tmp_path):
 def test_a_table_without_paths(ws, jsonl):
     table = ws.table("t")
     table.ingest(jsonl([{"content": "#!/bin/sh\necho hello\n"}]))
+    with pytest.raises(ot.OmniTableError, match="no setting 'mask'"):  # It would rename clean_text.
+        table.register(recipe="code", settings={"text": "content", "mask": "false"})
     table.register(recipe="code", settings={"text": "content"})
     table.backfill(workers=1)
     assert column(ws, "SELECT code_language FROM t WHERE keep") == ["Shell"]

@@ -42,6 +42,9 @@ class Feature:
             self.files = [self.files]
         if isinstance(self.inputs, str):
             self.inputs = [self.inputs]
+        for column in self.inputs.values() if isinstance(self.inputs, Mapping) else self.inputs:
+            if not isinstance(column, str):
+                raise DefinitionError(f"Feature {self.name!r}: an input is one column's name, not {column!r}.")
         self.memory = parse_size(self.memory)
         if not isinstance(self.timeout, int | float) or not self.timeout > 0:
             raise DefinitionError(f"Feature {self.name!r}: timeout is a number of seconds, not {self.timeout!r}.")

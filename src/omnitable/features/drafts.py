@@ -20,6 +20,7 @@ from omnitable.model.order import depth_first
 from omnitable.model.spec import FeatureSpec
 from omnitable.model.state import TableState
 from omnitable.model.types import describe_type
+from omnitable.model.units import listed
 
 
 @dataclass(frozen=True)
@@ -120,10 +121,13 @@ def bind(state: TableState, drafts: Iterable[Draft]) -> list[FeatureSpec]:
 
 
 def _with_present_inputs(spec: FeatureSpec, columns: Container[str]) -> FeatureSpec:
-    """With those of `any_of` that the table has. If it has none, all stay, to be reported as missing."""
+    """With those of `any_of` that the table has."""
     present = {key: name for key, name in sorted(spec.any_of.items()) if names.fold(name) in columns}
+    if not present and len(spec.any_of) > 1:
+        wanted = listed(list(spec.any_of.values()), 12)
+        raise DefinitionError(f"Feature {spec.name!r} reads any of {wanted}, and the table has none of them.")
     if not present:
-        return spec
+        return spec  # A single one is reported like any other missing input.
     required = {key: name for key, name in zip(spec.keywords, spec.inputs, strict=True) if key not in spec.any_of}
     nullable = (*(name for name in spec.nullable if name in required.values()), *present.values())
     inputs = required | present

@@ -1,16 +1,18 @@
 """Decontamination by 13-grams: Brown et al. 2020, "Language Models are Few-Shot Learners", appendix C."""
 
+import csv
 import json
 import os
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from omnitable.features.declare import Feature, feature, sql_feature
 from omnitable.model.errors import DefinitionError, suggestion
 from omnitable.model.names import quote
 from omnitable.model.units import listed
-from omnitable.ops.rules import whole_number
+from omnitable.ops.rules import some_names, whole_number
 from omnitable.ops.user_files import Files, open_text, paths_of
 
 
@@ -44,7 +46,7 @@ def contamination(
 
     An item of under `n` words has to be there whole, and one of under `min_words` is ignored.
     """
-    paths, fields = paths_of("contamination", against), [field] if isinstance(field, str) else list(field)
+    paths, fields = paths_of("contamination", against), some_names("contamination: field", field)
     if not whole_number("n", n) or n > 1000:
         raise DefinitionError(f"contamination: n is a number of words from 1 to 1000, not {n}.")
     for path in paths:
@@ -76,8 +78,8 @@ def _check_fields(path: str, fields: list[str]) -> None:
     for record in _records(path):
         present |= dict.fromkeys(record)
         missing = {field for field in missing if not any(_strings(record.get(field)))}
-    if missing or not fields:
-        field = min(missing, default="")
+    if missing:
+        field = min(missing)
         raise DefinitionError(
             f"contamination: no record of {path} has text in the field {field!r}. "
             f"Its fields are {listed(list(present), 12) or 'none'}.{suggestion(field, present.keys() - {field})}"
@@ -116,6 +118,9 @@ def _records(path: str) -> Iterator[dict[str, Any]]:
             raise DefinitionError(f"contamination: {path} cannot be read: {error}") from None
         return
     with open_text(path) as stream:
+        if ".csv" in Path(path.lower()).suffixes:
+            yield from csv.DictReader(stream, restkey="", strict=True)
+            return
         for number, line in enumerate(stream, 1):
             if not line.strip():
                 continue
@@ -127,6 +132,6 @@ def _records(path: str) -> Iterator[dict[str, Any]]:
                 if not isinstance(record, dict):
                     raise DefinitionError(
                         f"contamination: line {number} of {path} is not a JSON object. "
-                        "A benchmark is JSON Lines, a JSON array or Parquet."
+                        "A benchmark is JSON Lines, a JSON array, Parquet or a .csv file."
                     )
                 yield record

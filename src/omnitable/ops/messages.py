@@ -63,6 +63,8 @@ def messages(
     {known name: column}, or the one column that holds conversations. The messages are in `NAME_messages` under another
     name or where `messages` is known to be taken, unless `output` names their column.
     """
+    if not isinstance(columns, str | Mapping | None):
+        raise DefinitionError(f"messages: columns is one column's name, or {{known name: column}}, not {columns!r}.")
     sources = source_columns()
     given = {"messages": columns} if isinstance(columns, str) else dict(columns or {})
     if unknown := given.keys() - set(FIELDS):

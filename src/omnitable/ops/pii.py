@@ -5,6 +5,7 @@ from typing import Any
 
 from omnitable.features.declare import Feature, feature
 from omnitable.model.errors import DefinitionError
+from omnitable.ops.rules import some_names
 
 KINDS = ("email", "ip", "phone", "card")
 
@@ -48,7 +49,7 @@ def pii(
 
     `mask` is False to count only, or another name for the masked text.
     """
-    wanted = kinds.replace(",", " ").split() if isinstance(kinds, str) else list(kinds)
+    wanted = " ".join(some_names("pii: kinds", kinds)).replace(",", " ").split()
     if not wanted or set(wanted) - set(KINDS):
         raise DefinitionError(f"pii: kinds are some of {', '.join(KINDS)}, not {kinds!r}.")
     wanted, output = [kind for kind in KINDS if kind in wanted], masked_column(name, mask)

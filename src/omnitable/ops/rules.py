@@ -92,6 +92,14 @@ def switch(setting: str, value: object) -> bool:
     return value
 
 
+def some_names(setting: str, value: object) -> list[str]:
+    """One name or several, as a list."""
+    names: list[Any] = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise DefinitionError(f"{setting} is a name or a list of names, not {value!r}.")
+    return names
+
+
 def warm_up_text() -> "pa.Array":
     """A batch that reaches every kernel, so that they are compiled or loaded in set-up and not on a record's time."""
     from omnitable.model.types import from_texts

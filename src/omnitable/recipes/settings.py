@@ -9,7 +9,7 @@ from typing import Any
 from omnitable.model.errors import UsageError, suggestion
 
 #: Keywords that connect features to one another, and are not settings.
-_WIRING = ("name", "where", "language", "sign_all")
+_WIRING = ("name", "where", "language", "sign_all", "mask")
 
 
 def with_settings(recipe: str, source: str, settings: Mapping[str, Any]) -> str:
