@@ -10,6 +10,7 @@ from omnitable.ingest import limits
 from omnitable.ingest.formats import load_format
 from omnitable.ingest.formats.base import BadFile, Block, Input, Stretch
 from omnitable.ingest.job import Job, JobResult, StretchResult, Types
+from omnitable.ingest.partitions import partition_of, with_partition
 from omnitable.ingest.prepare import Preparer, Rows
 from omnitable.ingest.shape import TooWide
 from omnitable.ingest.sources.urls import public
@@ -108,6 +109,7 @@ def _blocks(
 
 def _read(stretch: Stretch, outcome: StretchResult) -> Iterator[Block]:
     file, records, rejects, first = stretch.file, 0, 0, None
+    partition = partition_of(file)
     with faults_of(file):
         for block in load_format(file.format).read(stretch):
             outcome.end = block.end
@@ -115,7 +117,7 @@ def _read(stretch: Stretch, outcome: StretchResult) -> Iterator[Block]:
             first = first or next(iter(block.rejects), None)
             if first and rejects >= limits.LEADING_REJECTS and not records and stretch.start == 0:
                 raise BadFile(f"none of its first {rejects:,} records can be read; the first is: {first.reason}")
-            yield block
+            yield with_partition(block, partition) if partition else block
         if stretch.start == 0:
             outcome.checksum = file_checksum(file)
         # A copy of a stream has its content for a stamp, and cannot change.
