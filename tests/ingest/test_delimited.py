@@ -34,6 +34,8 @@ SAVED = {
     "empty columns": written([["", *row, "", ""] for row in TABLE]),
     "trailing delimiters": written([TABLE[0], *([*row, ""] for row in TABLE[1:])]),
     "spaces after delimiters": written([[first, " " + second] for first, second in TABLE]),
+    "spaces before quotes": written(TABLE, quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "spaces before some quotes": written(TABLE).replace(',"', ', "').replace("prompt,", "prompt, "),
     "spaces in header": written([[" prompt", "answer "], *TABLE[1:]]),
 }
 
@@ -60,6 +62,11 @@ def test_one_column_is_not_split_at_the_punctuation_in_it(ingest, refusal, save)
 
 def test_a_row_of_prose_is_not_taken_for_a_header(refusal, save):
     assert "2 cells for 1 column" in refusal(save("a.csv", "Text\nHello, world\nGoodbye, moon\n"))
+
+
+def test_a_name_beside_an_unnamed_index_is_not_a_title(ingest, save):
+    rows = ingest(save("a.csv", ",Review Text\nfirst,good\nsecond,bad\n")).rows
+    assert rows == [{"column_1": "first", "Review Text": "good"}, {"column_1": "second", "Review Text": "bad"}]
 
 
 def test_unnamed_and_repeated_columns(ingest, save, any_size):

@@ -40,7 +40,7 @@ def read(stretch: Stretch) -> Iterator[Block]:
         lines = header.body_line - 1
         yield start.finish(lines)
     for chunk in stretch.chunks or _body(stretch, dialect, header):
-        is_slow = chunk.irregular or dialect.spaced or len(chunk.data) < LEAST_FAST_BYTES
+        is_slow = chunk.irregular or dialect.spaced or dialect.padded or len(chunk.data) < LEAST_FAST_BYTES
         block = None if is_slow else _parse_regular(chunk.data, dialect, header, lines)
         block = block or _parse_exactly(chunk.data, dialect, header, lines)
         if not stretch.chunks:

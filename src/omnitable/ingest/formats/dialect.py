@@ -29,16 +29,19 @@ class Dialect:
     mac_lines: bool = False
     #: A space follows every delimiter.
     spaced: bool = False
+    #: The same, with the space outside the quotes: `"a", "b"`.
+    padded: bool = False
 
     def reader(self, text: str, strict: bool = True) -> Any:
         csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
         quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return csv.reader(io.StringIO(text, newline="\n"), delimiter=self.delimiter, quoting=quoting, strict=strict)
+        lines = io.StringIO(text, newline="\n")
+        return csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=strict, skipinitialspace=self.padded)
 
     def scan_quotes(self, data: bytes) -> tuple[bool, bool]:
         """Whether `data` ends inside a quoted cell, and whether any such cell goes on after its closing quote."""
         at, irregular = 0, False
-        regular, closed = _quote_patterns(self.delimiter)
+        regular, closed = _quote_patterns(self.delimiter, self.padded)
         while self.quoted and (at := data.find(b'"', at)) >= 0:
             run = regular.match(data, at)
             if not run and not (run := closed.match(data, at)):
@@ -48,10 +51,11 @@ class Dialect:
 
 
 @cache
-def _quote_patterns(delimiter: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+def _quote_patterns(delimiter: str, padded: bool) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     edge = re.escape(delimiter.encode()) + rb"\n"
     # A quote opens a cell only at the cell's start. Anywhere else it is a character like any other.
-    cell_or_stray = rb'(?:(?<=[^%b])"|%b(?![^%b\r]))' % (edge, _CLOSED, edge)
+    stray = rb'(?<=[^%b])%b"' % (edge, rb"(?<![%b] )" % edge if padded else b"")
+    cell_or_stray = rb"(?:%b|%b(?![^%b\r]))" % (stray, _CLOSED, edge)
     return re.compile(rb'(?:[^"]*+%b)++' % cell_or_stray), re.compile(_CLOSED)
 
 
@@ -69,7 +73,8 @@ def find_layout(file: Input) -> tuple[Dialect, Header]:
     choices = reading.delimiter or (stated[1] if stated else usual + _DELIMITERS)
     samples = {choice: _sample(text, Dialect(choice, not reading.no_quotes), is_whole) for choice in choices}
     delimiter = max(samples, key=lambda choice: _evidence(samples[choice], choice == usual))
-    dialect = Dialect(delimiter, not reading.no_quotes, mac_lines)
+    padded = not reading.no_quotes and reading.header_line != 0 and _is_padded(samples[delimiter])
+    dialect = Dialect(delimiter, not reading.no_quotes, mac_lines, padded=padded)
     is_open, irregular = dialect.scan_quotes(head)
     # Tab-separated corpora are mostly written with no quoting at all, and their texts may begin with a quote.
     literal_quotes = delimiter == "\t" and irregular
@@ -80,8 +85,9 @@ def find_layout(file: Input) -> tuple[Dialect, Header]:
     rows = _sample(text, dialect, is_whole, reading.header_line or 0)
     header = find_header(rows, reading.header_line)
     later_cells = [cell for _, cells in rows for cell in cells[1:] if cell]
-    if len(rows) > 1 and reading.header_line != 0 and later_cells and all(cell[0] == " " for cell in later_cells):
-        dialect = replace(dialect, spaced=True)
+    is_spaced = len(rows) > 1 and reading.header_line != 0 and {cell[0] for cell in later_cells} == {" "}
+    if is_spaced or dialect.padded:
+        dialect = replace(dialect, spaced=not dialect.padded)
         header.notes["The space after each delimiter was left out"] += 1
     if any("\ufffd" in name for name in header.names) and "\ufffd".encode() not in head:
         raise BadFile("its header is not valid UTF-8. Name the file's encoding with --encoding, such as cp1252")
@@ -101,6 +107,12 @@ def _sample(text: str, dialect: Dialect, is_whole: bool, extra_rows: int = 0) ->
             rows.append((line, cells))
             line = reader.line_num + 1
     return rows if is_whole or len(rows) < 2 else rows[:-1]
+
+
+def _is_padded(rows: list[Row]) -> bool:
+    names = next((cells[1:] for _, cells in rows if len(cells) > 1), [])
+    has_quotes = any(cell.startswith(' "') for _, cells in rows for cell in cells[1:])
+    return has_quotes and all(name.startswith(" ") for name in names)
 
 
 def _evidence(rows: list[Row], is_usual: bool) -> tuple[float, int]:

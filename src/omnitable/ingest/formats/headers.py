@@ -100,6 +100,8 @@ def _is_title(cells: Sequence[str], width: int, set_apart: bool) -> bool:
         return set_apart and len(texts) < width and (len(cells) != width or not cells[-1].strip())
     if width == 1:
         return set_apart and " " in texts[0]
+    if len(cells) == width == 2 and not cells[0] and not set_apart:  # As pandas writes a column and its index.
+        return False
     # A lone word may as well name the one column that has a name.
     return " " in texts[0] or set_apart or (not _PLAIN_NAME.fullmatch(texts[0]) and (width > 2 or len(cells) == 1))
 
