@@ -101,6 +101,29 @@ def test_records_inside_one_object(ingest, save):
     assert ingest(keyed, records=".").rows == [{"key": "x", "n": 1}, {"key": "y", "n": 2}]
 
 
+def test_the_records_of_a_whole_array_are_its_items(ingest, save):
+    assert ingest(save("a.json", json.dumps(RECORDS)), records=".").rows == RECORDS
+
+
+@pytest.mark.parametrize("opening", ['{"data": [', '{\n"version": 1,\n"data": ['])
+def test_items_that_have_a_line_each_inside_an_object(ingest, save, opening):
+    assert ingest(save("a.json", opening + "\n" + ",\n".join(LINES) + "\n]}"), records="data").rows == RECORDS
+
+
+def test_equal_items_are_all_kept_with_keep_duplicates(ingest, save, any_size):
+    line = '{"data": [{"n": 1}, {"n": 1}]}\n'
+    done = ingest(save("a.jsonl", line * 30 + "oops\n" + line), records="data", keep_duplicates=True)
+    assert (done.counts, done.positions, done.rejects[0][0]) == ((62, 0, 1), [*range(1, 61), 62, 63], 61)
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_last_line_is_cut_only_if_it_just_stops_with_no_line_break(ingest, refusal, save, any_size, compress):
+    good = b'{"a": 1}\n{"a": 2}\n'
+    for number, last in enumerate([b'{"a": \n', b'{"a": "x\r\n', b"{a: 3}", b"the end"]):
+        assert ingest(save(f"{number}.jsonl", compress(good + last))).counts == (2, 0, 1)
+    assert "cut short" in refusal(save("cut.jsonl", compress(good + b'{"a": ')))
+
+
 def test_records_keyed_by_data_are_refused(refusal, jsonl):
     assert "--records" in refusal(jsonl([{f"user{n}": n for n in range(limits.COLUMNS + 1)}]))
     assert "each has only a few" in refusal(jsonl([{f"user{n}": n} for n in range(limits.SPARSE_COLUMNS + 1)]))

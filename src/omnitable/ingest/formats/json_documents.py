@@ -28,7 +28,9 @@ def is_document(head: bytes, format: str) -> bool:
         if _ONLY_OPENS.fullmatch(lines[0]) or (len(lines) > 1 and lines[0].endswith(b",")):
             return True
         return format == "json" and not (len(lines) > 1 and is_value(lines[0]))
-    if any(line.startswith(b"{") and is_value(line) for line in lines):
+    # A whole object on a line may also be the last item of an array in a larger one.
+    is_wrapped = any(line.endswith(b"[") for line in lines) and not is_value(lines[0])
+    if not is_wrapped and any(line.startswith(b"{") and is_value(line) for line in lines):
         return False
     return format == "json" or lines[0] == b"{" or b"}\r{" in lines[0]
 

@@ -50,7 +50,7 @@ def chunks(stretch: Stretch) -> Iterator[Chunk]:
 
 
 def read(stretch: Stretch) -> Iterator[Block]:
-    parser, offset = _Parser(stretch.file.reading.records), stretch.start
+    parser, offset = _Parser(_records_field(stretch.file)), stretch.start
     for chunk in stretch.chunks or chunks(stretch):
         for block in parser.parse(chunk.data):
             if not stretch.chunks:
@@ -58,9 +58,15 @@ def read(stretch: Stretch) -> Iterator[Block]:
             yield block
         if not chunk.data.endswith(b"\n") and is_unfinished(chunk.data.rpartition(b"\n")[2]):
             raise BadFile(
-                "it is cut short, in the middle of its last record. To take the rest and reject that one, end the "
-                "file with a line break"
+                "it is cut short, in the middle of its last record. Copy it again or, to take the rest and reject "
+                "that record, end the file with a line break"
             )
+
+
+def _records_field(file: Input) -> str | None:
+    """`--records .` asks for the items of the whole, which is how an array is read in any case."""
+    field = file.reading.records
+    return None if field == "." and _document_start(file) == b"[" else field
 
 
 def _document_start(file: Input) -> bytes | None:
@@ -94,10 +100,15 @@ class _Parser:
         self._shape = Shape()
         self._schema: pa.Schema | None = None
         self._unlearnt: Block | None = None
-        self._needs_python = records_field is not None
+        self._needs_python = False
         self._lines = 0
 
     def parse(self, data: bytes) -> Iterator[Block]:
+        if self._records_field is not None:
+            items = _parse_items(data, self._lines, self._records_field)
+            self._lines = items.end
+            yield items
+            return
         self._learn()
         block = _parse_known(data, self._schema, self._lines) if self._schema else None
         if block is None:
@@ -107,7 +118,7 @@ class _Parser:
                 yield from self.parse(data[:middle])
                 yield from self.parse(data[middle:])
                 return
-            block = self._unlearnt = _parse_exactly(data, self._lines, self._records_field)
+            block = self._unlearnt = _parse_exactly(data, self._lines)
         self._lines = block.end
         yield block
 
@@ -120,27 +131,37 @@ class _Parser:
             self._schema, self._needs_python = None if kind is None else pa.schema(kind), kind is None
 
 
-def _parse_exactly(data: bytes, lines_before: int, records_field: str | None = None) -> Block:
-    block = BlockBuilder()
-    if data.isspace():
-        return block.finish(lines_before + data.count(b"\n"))
-    lines = data.removesuffix(b"\n").split(b"\n")
-    for position, line in enumerate(lines, lines_before + 1):
+def _filled_lines(data: bytes, lines_before: int) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each line that is not blank: its number, its bytes and its JSON."""
+    for position, line in enumerate(() if data.isspace() else data.split(b"\n"), lines_before + 1):
         line = line.removesuffix(b"\r")
         # Files that were joined with `cat` have a byte order mark in the middle.
         text = line.removeprefix(codecs.BOM_UTF8)
-        if not text or text.isspace() or text == b"\x1a":
-            continue
+        if text and not text.isspace() and text != b"\x1a":
+            yield position, line, text
+
+
+def _parse_exactly(data: bytes, lines_before: int) -> Block:
+    block = BlockBuilder()
+    for position, line, text in _filled_lines(data, lines_before):
         try:
             value = parse_value(text, block.notes)
-            if records_field is None:
-                block.add(position, value if type(value) is dict else {"value": value}, line)
-            else:
-                for record in _records_in(value, records_field):
-                    block.add(position, record, to_json(record).encode())
+            block.add(position, value if type(value) is dict else {"value": value}, line)
         except ValueError as error:
             block.reject(position, str(error), line)
-    return block.finish(lines_before + len(lines))
+    return block.finish(lines_before + data.count(b"\n") + (not data.endswith(b"\n")))
+
+
+def _parse_items(data: bytes, position: int, field: str) -> Block:
+    """Positions count items and not lines, since `--keep-duplicates` needs every record to have its own."""
+    block = BlockBuilder()
+    for _, line, text in _filled_lines(data, 0):
+        try:
+            for record in _records_in(parse_value(text, block.notes), field):
+                block.add(position := position + 1, record, to_json(record).encode())
+        except ValueError as error:
+            block.reject(position := position + 1, str(error), line)
+    return block.finish(position)
 
 
 def _records_in(value: Any, field: str) -> list[dict[str, Any]]:
