@@ -197,3 +197,8 @@ def test_a_finished_compressed_file_is_not_even_opened_again(ingest, refusal, sa
     refusal(good, save("b.jsonl", "?"), into="t")
     monkeypatch.setattr(dispatch.shares, "cut", None)
     assert ingest(good, into="t").counts == (300, 0, 0)
+
+
+def test_a_forgotten_table_name_does_not_cost_the_first_file(cli, jsonl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("ingest", jsonl(numbered(0, 1), "a.jsonl").name, jsonl(numbered(1, 2), "b.jsonl").name, status=2)

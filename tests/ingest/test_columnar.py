@@ -96,3 +96,44 @@ def test_typed_and_json_sources_meet_in_one_column(ingest, save, jsonl):
     ingest(save("a.parquet", encoded(typed, "parquet")), into="t")
     done = ingest(jsonl([{"n": 2**40, "m": {"b": [2]}}]), into="t")
     assert done.rows == [{"n": 1, "m": '{"a": 1}'}, {"n": 2**40, "m": '{"b": [2]}'}]
+
+
+@pytest.mark.parametrize("keys", [(), ("text", "clock")])
+def test_a_map_that_needs_each_record_leaves_other_columns_as_they_are(ingest, save, keys):
+    exact = TABLE.append_column("clock", pa.array([1, 2], pa.time64("ns")))
+    exact = exact.append_column("instant", pa.array([1, 2], pa.timestamp("ns")))
+    plain = exact.append_column("text", [["a", "b"]])
+    split = exact.append_column("text", [["a", None]]).append_column("body", [[None, "b"]])
+    expected = ingest(save("a.parquet", encoded(plain, "parquet")), key=keys)
+    done = ingest(save("b.parquet", encoded(split, "parquet")), map={"body": "text"}, key=keys)
+    assert (done.report.columns, done.ids) == (expected.report.columns, expected.ids)
+    assert done.table.equals(expected.table)
+
+
+@pytest.mark.parametrize("depth", range(3))
+def test_a_map_with_a_key_twice_costs_its_row(ingest, save, any_size, depth):
+    kind = pa.map_(pa.string(), pa.int64())
+    values = [[("a", 1), ("b", 1)], None, [("a", 1), ("b", 2), ("a", 3)], [("a", 2)], []]
+    if depth:
+        kind, values = pa.list_(pa.struct({"m": kind})), [[None, {"m": value}] for value in values]
+    if depth > 1:
+        kind, values = pa.map_(pa.int64(), kind), [[(1, value)] for value in values]
+    done = ingest(save("a.parquet", encoded(pa.table({"n": range(5), "m": pa.array(values, kind)}), "parquet")))
+    assert done.table["n"].to_pylist() == [0, 1, 3, 4]
+    assert [reject[:2] for reject in done.rejects] == [(3, "a map gives a key twice")]
+
+
+def test_times_in_several_zones_stay_times(ingest, save):
+    tables = [
+        pa.table({"m": pa.array([{"at": [n]}], pa.struct({"at": pa.list_(pa.timestamp("us", zone))}))})
+        for n, zone in enumerate(["UTC", "+00:00", "Asia/Tokyo"])
+    ]
+    done = ingest([save(f"{n}.arrow", encoded(table, "arrow")) for n, table in enumerate(tables)])
+    assert done.report.columns == {"m": "struct<at: list<timestamp[us, tz=UTC]>>"}
+    assert done.rows == [table.to_pylist()[0] for table in tables]
+
+
+def test_a_decimal_column_takes_the_floats_that_it_can_spell(ingest, save, jsonl):
+    ingest(save("a.parquet", encoded(pa.table({"x": [decimal.Decimal("1.10")]}), "parquet")), into="t")
+    done = ingest(jsonl([{"x": 0.1}, {"x": 2.25}, {"x": 0.125}]), into="t")
+    assert (done.counts, [str(row["x"]) for row in done.rows]) == ((2, 0, 1), ["1.10", "0.10", "2.25"])

@@ -126,3 +126,10 @@ def test_keep_duplicates_gives_every_record_an_id(ingest, save, any_size, name):
     lines = ['{"text": "same"}'] * 90
     text = "\n".join(lines) if name == "a.jsonl" else f"[{','.join(lines)}]"
     assert len(set(ingest(save(name, text), save(f"copy/{name}", text), keep_duplicates=True).ids)) == 180
+
+
+def test_a_key_that_no_record_has_is_refused_before_it_becomes_the_rule(ingest, refusal, jsonl):
+    path = jsonl([{"site": "a", "text": text, "m": {"url": text}} for text in "xy"])
+    assert "Did you mean 'text'" in refusal(path, key=["site", "txt"])
+    assert "--map m.url=url --key url" in refusal(path, key="m.url")
+    assert ingest(path, map={"m.url": "url"}, key=["site", "url"]).counts == (2, 0, 0)

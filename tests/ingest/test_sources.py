@@ -175,3 +175,10 @@ def test_a_url_s_credentials_are_neither_stored_nor_printed(ws, cli, server, sav
     outcomes.append(cli("ingest", "t", url.replace("s3cret", "s3cre7").format(f"{server}/a.jsonl"), status=1))
     assert "401" in outcomes[-1].err and "s3cre" not in str(outcomes)
     assert not any(b"s3cre" in path.read_bytes() for path in Path(ws.path).rglob("*") if path.is_file())
+
+
+def test_data_files_that_are_read_as_source_code_are_named(ingest, save, tmp_path):
+    for name, content in {"pyproject.toml": "", "make.py": "pass", "data/train.jsonl": '{"n": 1}\n'}.items():
+        save(f"repo/{name}", content)
+    assert "data/train.jsonl" in (notes := ingest(tmp_path / "repo").notes) and "--format jsonl" in notes
+    assert ingest(tmp_path / "repo", format="jsonl").rows == [{"n": 1}]

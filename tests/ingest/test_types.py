@@ -106,3 +106,13 @@ def test_map_swaps_and_never_overwrites(ingest, refusal, jsonl):
     done = ingest(jsonl([{"a": 1}, {"b": 2}, {"a": 3, "b": 4}]), map={"a": "b"})
     assert done.rows == [{"b": 1}, {"b": 2}] and "already has a value" in done.rejects[0][1]
     assert "Did you mean 'body'" in refusal(jsonl([{"body": "x"}]), map={"bdoy": "text"})
+
+
+def test_map_accepts_a_record_that_has_the_same_value_in_both_places(ingest, jsonl, any_size):
+    records = [{"url": n, "m": {"url": n}} for n in range(FILLER)]
+    done = ingest(jsonl([*records, {"url": 1, "m": {"url": True}}]), map={"m.url": "url"})
+    assert (done.rows, done.counts) == ([{"url": n} for n in range(FILLER)], (FILLER, 0, 1))
+
+
+def test_a_map_that_finds_nothing_is_noted_where_its_column_is_filled(ingest, jsonl):
+    assert "no record has a field 'bdoy'" in ingest(jsonl([{"text": "a", "body": "b"}]), map={"bdoy": "text"}).notes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -55,12 +56,15 @@ if TYPE_CHECKING:
 @json_option
 def ingest(table: str, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Add one batch of rows from files, folders, globs, URLs or - (standard input)."""
+    if "." in table and os.path.isfile(table):  # `ingest *.jsonl` would otherwise leave the first file out.
+        raise click.UsageError(f"{table} is a file. The table's name comes first, and then the sources.")
     report = workspace().table(table).ingest(sources, **options)
     _note_details(report)
     if as_json:
         say_json(vars(report) | {"sample": None if report.sample is None else _as_json(report.sample)})
     elif report.batch is None:
         say("Nothing new to ingest.")
+        note("To read a file again with other options, delete the batch that holds it first.")
     elif report.sample is not None:
         say_table(["column", "type"], report.columns.items())
         say()

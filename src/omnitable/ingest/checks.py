@@ -80,7 +80,7 @@ def bad_files(loaded: Loaded, options: Options, file_count: int) -> dict[str, st
         elif rejected and options.strict:
             raise IngestError(f"{uri}: {_first_reject(file, outcomes)}. Nothing was committed, because of --strict.")
         elif rejected > accepted and (most_documents or file.format not in DOCUMENT_FORMATS):
-            share = f"{rejected:,} of its {counted(accepted + rejected, 'record')}"
+            share = "its only record" if rejected == 1 else f"{rejected:,} of its {accepted + rejected:,} records"
             bad[uri] = f"{share} would be rejected; {_first_reject(file, outcomes)}"
     if bad and not options.skip_bad_files:
         way_out = " Pass --skip-bad-files to go on without such files." if file_count > len(bad) else ""
@@ -106,15 +106,33 @@ def no_records(loaded: Loaded, bad: Mapping[str, str]) -> IngestError:
     return IngestError(f"{_problems(bad)}There are no records in {listed(files, 3) or 'any other file'}{only}.")
 
 
-def unmatched_mappings(mapping: Mapping[str, str], loaded: Loaded, shape: Shape) -> list[str]:
-    """A map that finds nothing is harmless where its column is filled anyway, as when one command serves many files."""
+def unmatched_keys(state: TableState | None, rule: IdRule, loaded: Loaded) -> list[str]:
+    """A table keeps its rule, so a misspelt key would hide rows that differ for good."""
+    fields = dict.fromkeys(name for _, result in loaded for name in result.shape.fields or ())
+    if state or not fields:
+        return []
+    problems = []
+    for key in (key for key in rule.keys if key not in fields):
+        name = key.rpartition(".")[2]
+        way_out = f" Lift a nested one with --map {key}={name} --key {name}." if "." in key else suggestion(key, fields)
+        problems.append(f"--key {key}: no record has such a field.{way_out}")
+    return problems
+
+
+def unmatched_mappings(mapping: Mapping[str, str], loaded: Loaded, shape: Shape) -> dict[str, bool]:
+    """What to say of each map that finds nothing, and whether that is a fault.
+
+    It is none where the column is filled anyway, as when one command serves many sources.
+    """
     matched = set().union(*(result.matched for _, result in loaded))
     known = [show_path(path) for path, _ in shape.walk() if path] if mapping else []
-    return [
-        f"--map {source}={column}: no record has a field {source!r}.{suggestion(source, known)}"
+    return {
+        f"--map {source}={column}: no record has a field {source!r}.{suggestion(source, known)}": (
+            column not in (shape.fields or ())
+        )
         for source, column in mapping.items()
-        if source not in matched and column not in (shape.fields or ())
-    ]
+        if source not in matched
+    }
 
 
 def _problems(bad: Mapping[str, str], most: int = 10) -> str:
@@ -123,7 +141,7 @@ def _problems(bad: Mapping[str, str], most: int = 10) -> str:
 
 
 def _first_reject(file: Input, outcomes: Sequence[StretchResult]) -> str:
-    base, unit = 0, "line" if file.format in _LINE_FORMATS else "record"
+    base, unit = 0, "line" if file.format in _LINE_FORMATS and not file.reading.records else "record"
     for outcome in outcomes:
         if outcome.first_reject:
             return f"{unit} {base + outcome.first_reject.position:,}: {outcome.first_reject.reason}"

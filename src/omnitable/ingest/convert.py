@@ -63,7 +63,8 @@ def from_array(array: pa.Array, kind: pa.DataType) -> pa.Array | None:
             if all(child is not None for child in children):
                 return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
         both = (array.type, kind)
-        if all(map(pa.types.is_integer, both)) or (all(map(pa.types.is_timestamp, both)) and kind.tz == array.type.tz):
+        are_times = all(map(pa.types.is_timestamp, both)) and bool(kind.tz) == bool(array.type.tz)
+        if are_times or all(map(pa.types.is_integer, both)):
             return array.cast(kind)
     except pa.ArrowInvalid:
         pass
@@ -133,6 +134,8 @@ def _fit(value: Any, kind: pa.DataType) -> Any:
         return None
     if isinstance(value, float) and value.is_integer() and not pa.types.is_floating(kind):
         value = int(value)
+    if isinstance(value, float) and pa.types.is_decimal(kind):
+        value = decimal.Decimal(repr(value))
     if type(value) is int and pa.types.is_floating(kind) and abs(value) > EXACT_IN_FLOAT:
         return None
     if type(value) is dict and pa.types.is_map(kind):

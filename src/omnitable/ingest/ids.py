@@ -41,12 +41,9 @@ def is_empty(forms: pa.Array) -> pa.Array:
     return pc.equal(forms, _constant(b"{}"))
 
 
-def of_columns(columns: Mapping[str, pa.Array], length: int) -> pa.Array:
+def of_columns(columns: Mapping[str, pa.Array | list[Any]], length: int) -> pa.Array:
     """The form of each row of these columns, as an object."""
-    return _of_objects({name: _parts(column) for name, column in columns.items()}, length)
-
-
-def _of_objects(members: Mapping[str, list[Any]], length: int) -> pa.Array:
+    members = {name: [of_values(cells)] if type(cells) is list else _parts(cells) for name, cells in columns.items()}
     pieces = [pa.repeat(_constant(b"{"), length)]
     for name in sorted(members):
         key = b"s" + len(name.encode()).to_bytes(4, "little") + name.encode()
@@ -78,7 +75,7 @@ def _of_alike(values: Sequence[Any], kind: type) -> pa.Array:
     if kind is dict:
         keys = set().union(*values)
         if len(keys) * 16 <= len(values) and len(keys) <= 32 and all(type(key) is str for key in keys):
-            return _of_objects({key: [of_values([item.get(key) for item in values])] for key in keys}, len(values))
+            return of_columns({key: [item.get(key) for item in values] for key in keys}, len(values))
         members = [sorted((item for item in value.items() if item[1] is not None), key=_key) for value in values]
         flat = list(chain.from_iterable(members))
         pairs = _join(of_values([key for key, _ in flat]), of_values([item for _, item in flat]))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 
 class Clash(Exception):
-    """Two values of one record would land in the same column."""
+    """Two different values of one record would land in the same column."""
 
 
 def map_record(record: dict[str, Any], mapping: Mapping[str, str], matched: set[str]) -> dict[str, Any]:
@@ -20,10 +20,10 @@ def map_record(record: dict[str, Any], mapping: Mapping[str, str], matched: set[
             matched.add(field)
             moved.append((field, column, found[0]))
     for field, column, value in moved:
-        if value is not None and rest.get(column) is not None:
-            raise Clash(f"--map {field}={column}: the record already has a value for {column!r}; map that away too")
         if rest.get(column) is None:
             rest[column] = value
+        elif value is not None and repr(value) != repr(rest[column]):  # To ==, 1 and True are the same.
+            raise Clash(f"--map {field}={column}: the record already has a value for {column!r}; map that away too")
     return {name: rest[name] for name in _in_place(record, rest, mapping)}
 
 
@@ -45,6 +45,15 @@ def map_columns(
             return None
         rest[column] = values
     return {name: rest[name] for name in _in_place(columns, rest, mapping)}
+
+
+def untouched(columns: Mapping[str, pa.Array], mapping: Mapping[str, str]) -> dict[str, pa.Array]:
+    """The columns that no move takes from or adds to."""
+    return {
+        name: array
+        for name, array in columns.items()
+        if name not in mapping.values() and not any(f"{field}.".startswith(f"{name}.") for field in mapping)
+    }
 
 
 def _in_place(before: Mapping[str, Any], after: Mapping[str, Any], mapping: Mapping[str, str]) -> list[str]:

@@ -15,7 +15,7 @@ from omnitable.ingest.options import Options
 from omnitable.ingest.receipts import Receipts
 from omnitable.ingest.report import IngestReport, describe_batch
 from omnitable.ingest.shape import Shape
-from omnitable.ingest.sources.find import default_batch_name, find_files
+from omnitable.ingest.sources.find import Found, default_batch_name, find_files
 from omnitable.model.entries import IdRule
 from omnitable.model.errors import IngestError, UsageError
 from omnitable.model.state import TableState
@@ -27,9 +27,8 @@ def ingest(catalog: Catalog, store: Store, table: str, sources: Sequence[str], o
     if not sources or not all(sources):
         raise UsageError("Name at least one file, folder, glob or URL to ingest, and no empty one.")
     started = time.monotonic()
-    run = _Ingest(catalog, store, table, options, default_batch_name(sources))
     with find_files(sources, options.format, options.reading, options.sheets, catalog.root) as found:
-        run.report.stray_files = found.stray
+        run = _Ingest(catalog, store, table, options, default_batch_name(sources), found)
         try:
             while not run.attempt(found.files):
                 pass
@@ -41,11 +40,14 @@ def ingest(catalog: Catalog, store: Store, table: str, sources: Sequence[str], o
 
 
 class _Ingest:
-    def __init__(self, catalog: Catalog, store: Store, table: str, options: Options, default_name: str) -> None:
+    def __init__(
+        self, catalog: Catalog, store: Store, table: str, options: Options, default_name: str, found: Found
+    ) -> None:
         self.catalog, self.store, self.table = catalog, store, table
         self.options, self.default_name = options, default_name
         self.workers = worker_count(options.workers)
-        self.report = IngestReport(table)
+        self.report = IngestReport(table, stray_files=found.stray)
+        self._source_notes = found.notes
         self._loaded: dict[tuple[shares.Share, IdRule], Loaded] = {}
         self._receipts = Receipts("")
 
@@ -69,6 +71,9 @@ class _Ingest:
             jobs = self._jobs(template, new)
             self._run([job for job in jobs if _key(job) not in self._loaded], len(files))
             loaded = [pair for job in jobs for pair in self._loaded.get(_key(job), ())]
+        absent_keys = checks.unmatched_keys(state, template.id_rule, loaded)
+        if absent_keys and all(result.complete for _, result in loaded):
+            raise IngestError("\n".join(absent_keys))
         if bad := checks.bad_files(loaded, options, len(files)):
             report.bad_files |= bad
             return False
@@ -84,12 +89,12 @@ class _Ingest:
         unmatched = checks.unmatched_mappings(options.mapping, loaded, shape)
         if options.dry_run:
             report.partial = not loaded[0][1].complete or len(jobs[0].stretches) + len(report.bad_files) < len(new)
-        if unmatched and not report.partial:
-            raise IngestError("\n".join(unmatched))
+        if any(unmatched.values()) and not report.partial:
+            raise IngestError("\n".join(message for message, is_fault in unmatched.items() if is_fault))
+        report.notes = [*self._source_notes, *absent_keys, *unmatched]
         if options.dry_run:
             columns = landing.plan_columns(state, types, shape, 0)
             report.sample = preview.first_rows(jobs[0], types, columns)
-            report.notes += unmatched
             self._describe(name, loaded, shape, columns)
             return True
         if outdated := [job for job in jobs if not all(r.serves(types) for _, r in self._loaded[_key(job)])]:

@@ -1,7 +1,8 @@
 """From a block of records to typed columns with ids."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,14 @@ import pyarrow as pa
 from omnitable.ingest import convert, ids
 from omnitable.ingest.formats.base import Block, Reject
 from omnitable.ingest.job import Job, JobResult, Types, resolve_types
-from omnitable.ingest.mapping import Clash, map_columns, map_record
+from omnitable.ingest.mapping import Clash, map_columns, map_record, untouched
 from omnitable.model.rows import Indices
 from omnitable.model.types import describe_type, to_mask
 
 #: By place in the block, the reason.
 Refused = dict[int, str]
+Columns = dict[str, pa.Array]
+Records = list[dict[str, Any]]
 
 
 class Rows(NamedTuple):
@@ -48,19 +51,15 @@ class Preparer:
         stretches = np.repeat([number for number, _ in blocks], counts)
         positions = np.concatenate([block.positions for _, block in blocks])
         refused: Refused = {}
-        columns = blocks[0][1].columns
-        if columns is not None and job.mapping:
-            columns = map_columns(columns, job.mapping, self.result.matched)
-        records = None
-        if columns is None:
-            shape.add_values(records := self._records(blocks, refused))
-        else:
-            shape.add_columns(columns, len(positions))
+        records = cache(lambda: self._records(blocks, refused))
+        columns, loose = self._mapped(blocks[0][1].columns, records)
+        shape.add_columns(columns, 0 if loose else len(positions))
+        shape.add_values(loose)
         shape.check_width()
         if job.types is None:
             self.types = resolve_types(shape, job.held)
 
-        forms = self._forms(columns, records or [], len(positions))
+        forms = self._forms(columns, loose, len(positions))
         if keys := job.id_rule.keys:
             for at in np.flatnonzero(to_mask(ids.is_empty(forms))).tolist():
                 refused.setdefault(at, f"it has no value for the table's key ({', '.join(keys)})")
@@ -70,18 +69,24 @@ class Preparer:
             forms = ids.with_origin(forms, origins, counts, positions)
 
         typed = {}
-        for name in columns if columns is not None else set().union(*records or ()):
-            array = None if columns is None else convert.from_array(columns[name], self.types[name])
-            if array is None:
-                records = self._records(blocks, refused) if records is None else records
-                array = self._from_records(records, name, refused)
-            typed[name] = array
+        for name in [*columns, *set().union(*loose)]:
+            array = convert.from_array(columns[name], self.types[name]) if name in columns else None
+            typed[name] = self._from_records(records(), name, refused) if array is None else array
 
         rejects = [(number, reject) for number, block in blocks for reject in block.rejects]
         rows = Rows(ids.hash_forms(forms), positions, stretches, typed, rejects)
         return _without(rows, blocks, refused) if refused else rows
 
-    def _records(self, blocks: Sequence[tuple[int, Block]], refused: Refused) -> list[dict[str, Any]]:
+    def _mapped(self, columns: Columns | None, records: Callable[[], Records]) -> tuple[Columns, Records]:
+        """The fields that can stay columns, and so keep their types, and the others as records."""
+        if columns is None:
+            return {}, records()
+        if (mapped := map_columns(columns, self.job.mapping, self.result.matched)) is not None:
+            return mapped, []
+        kept = untouched(columns, self.job.mapping)
+        return kept, [{name: value for name, value in record.items() if name not in kept} for record in records()]
+
+    def _records(self, blocks: Sequence[tuple[int, Block]], refused: Refused) -> Records:
         records = [record for _, block in blocks for record in block.records()]
         for at, record in enumerate(records if self.job.mapping else ()):
             try:
@@ -90,13 +95,14 @@ class Preparer:
                 records[at], refused[at] = {}, str(clash)
         return records
 
-    def _forms(self, columns: Mapping[str, pa.Array] | None, records: list[dict[str, Any]], length: int) -> pa.Array:
+    def _forms(self, columns: Columns, loose: Records, length: int) -> pa.Array:
         keys = self.job.id_rule.keys
-        if columns is not None:
-            return ids.of_columns({name: array for name, array in columns.items() if not keys or name in keys}, length)
-        return ids.of_values([{key: record.get(key) for key in keys} for record in records] if keys else records)
+        if loose and not columns:
+            return ids.of_values([{key: record.get(key) for key in keys} for record in loose] if keys else loose)
+        fields = columns | {name: [record.get(name) for record in loose] for name in set().union(*loose)}
+        return ids.of_columns({name: values for name, values in fields.items() if not keys or name in keys}, length)
 
-    def _from_records(self, records: list[dict[str, Any]], name: str, refused: Refused) -> pa.Array:
+    def _from_records(self, records: Records, name: str, refused: Refused) -> pa.Array:
         values, kind = [record.get(name) for record in records], self.types[name]
         array, misfits = convert.from_values(values, kind)
         for at in misfits:

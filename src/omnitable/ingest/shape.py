@@ -218,8 +218,11 @@ class Shape:
             return pa.struct({name: shape.resolve((*path, name)) for name, shape in self._in_order()})
         if not self.leaves:
             return pa.null()
+        leaves = self.leaves
+        if len({getattr(leaf, "tz", None) for leaf in leaves} - {None}) > 1:  # A zone only says how to show an instant.
+            leaves = {pa.timestamp(leaf.unit, "UTC") if getattr(leaf, "tz", None) else leaf for leaf in leaves}
         try:
-            kind = reduce(common_type, sorted(self.leaves, key=str))
+            kind = reduce(common_type, sorted(leaves, key=str))
         except TypeError:
             return pa.string()
         return pa.string() if kind == _HUGE or (self.inexact and pa.types.is_floating(kind)) else kind

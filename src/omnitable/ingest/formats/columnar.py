@@ -36,11 +36,13 @@ def _block(batch: pa.RecordBatch, first_position: int) -> Block:
     columns = {name: whole(c.cast(plain_type(c.type))) for name, c in zip(names, batch.columns, strict=True)}
     positions = np.arange(first_position, first_position + len(batch))
     rejects = []
-    if invalid := sorted({at for column in columns.values() for at in _invalid_rows(column, 0)}):
-        for at in invalid:
+    invalid = {at: "a map gives a key twice" for column in columns.values() for at in _repeating_rows(column)}
+    invalid |= {at: "a value is not valid UTF-8" for column in columns.values() for at in _invalid_rows(column, 0)}
+    if invalid:
+        for at, reason in sorted(invalid.items()):
             row = {name: _with_bytes_for_text(column.slice(at, 1)) for name, column in columns.items()}
-            rejects.append(Reject(int(positions[at]), "a value is not valid UTF-8", to_json(row).encode()))
-        keep = np.delete(np.arange(len(batch)), invalid)
+            rejects.append(Reject(int(positions[at]), reason, to_json(row).encode()))
+        keep = np.delete(np.arange(len(batch)), list(invalid))
         columns, positions = {name: column.take(keep) for name, column in columns.items()}, positions[keep]
 
     @cache
@@ -56,6 +58,27 @@ def _block(batch: pa.RecordBatch, first_position: int) -> Block:
 def _values(column: pa.Array) -> list[Any]:
     values: list[Any] = column.to_pylist(maps_as_pydicts="lossy")
     return [text and json.loads(text) for text in values] if column.type == JSON else values
+
+
+def _repeating_rows(column: pa.Array) -> list[int]:
+    """Where a map, at any depth, has a key twice. One such row would make its whole column unreadable in SQL."""
+    kind = column.type
+    if pa.types.is_struct(kind):
+        return [at for child in column.flatten() for at in _repeating_rows(child)]
+    if pa.types.is_map(kind):
+        column = column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    elif not pa.types.is_list(kind):
+        return []
+    items = column.flatten()
+    places = _repeating_rows(items)
+    if not places and not pa.types.is_map(kind):
+        return []
+    rows = np.repeat(np.arange(len(column)), column.value_lengths().fill_null(0).to_numpy())
+    if pa.types.is_map(kind) and not kind.key_type.num_fields:
+        keys = items.field(0).dictionary_encode().indices.to_numpy()
+        _, firsts, counts = np.unique(rows * len(items) + keys, return_index=True, return_counts=True)
+        places += firsts[counts > 1].tolist()
+    return list(map(int, rows[places]))
 
 
 def _invalid_rows(column: pa.Array, first: int) -> list[int]:

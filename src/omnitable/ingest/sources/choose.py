@@ -16,6 +16,7 @@ from omnitable.ingest.formats.streams import (
     format_of_content,
 )
 from omnitable.ingest.sources.listing import Entry
+from omnitable.model.units import listed
 
 Chosen = Sequence[tuple[Entry, str | None]]
 
@@ -71,6 +72,18 @@ def choose_files(entries: Sequence[Entry], format: str | None) -> tuple[Chosen, 
         chosen = documents if _outweigh(documents, data) else data
     taken = {entry.source.uri for entry, _ in chosen}
     return chosen, [entry for entry in entries if entry.source.uri not in taken]
+
+
+def data_read_as_text(chosen: Chosen) -> list[str]:
+    """A note, since a data set that ships with its scripts looks like a checkout. Any checkout has `.json` files."""
+    named = {e.relative: FORMAT_OF_SUFFIX.get(split_suffix(e.relative)[1]) for e, kind in chosen if kind == "text"}
+    data = {path: kind for path, kind in named.items() if kind not in (None, "json", *DOCUMENT_FORMATS)}
+    if not data:
+        return []
+    return [
+        f"The folder was read as source code, so each of these is one row of text: {listed(list(data))}. To read "
+        f"their records instead, pass --format {next(iter(data.values()))}."
+    ]
 
 
 def _format_by_name(entry: Entry) -> str | None:

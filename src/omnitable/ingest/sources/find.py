@@ -14,7 +14,7 @@ from functools import cache
 from omnitable.ingest.formats import FORMATS
 from omnitable.ingest.formats.base import Input, Reading
 from omnitable.ingest.sources import local, urls
-from omnitable.ingest.sources.choose import Chosen, choose_files, format_of_named, split_suffix
+from omnitable.ingest.sources.choose import Chosen, choose_files, data_read_as_text, format_of_named, split_suffix
 from omnitable.ingest.sources.listing import Entry, Listing, Scratch, copy_stream
 from omnitable.model.errors import IngestError
 from omnitable.model.units import listed
@@ -27,6 +27,7 @@ class Found:
     files: list[Input] = field(default_factory=list)
     #: What a folder or a glob held besides data.
     stray: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 @contextmanager
@@ -38,6 +39,7 @@ def find_files(
         scratch = cache(lambda: cleanup.enter_context(tempfile.TemporaryDirectory(prefix="omnitable-")))
         files: dict[str, Input] = {}
         stray: list[str] = []
+        notes: list[str] = []
         for source in dict.fromkeys(sources):
             listing = _list(source, scratch, workspace)
             if listing.named:
@@ -45,6 +47,7 @@ def find_files(
             else:
                 chosen, others = choose_files(listing.entries, format)
                 stray += [*listing.passed_over, *(entry.source.uri for entry in others)]
+                notes += [] if format else data_read_as_text(chosen)
             for entry, kind in chosen:
                 if kind is None:
                     raise IngestError(
@@ -56,7 +59,7 @@ def find_files(
         if not files:
             skipped = f" Skipped {listed(stray)}; to ingest one, name it." if stray else ""
             raise IngestError(f"Found no file to ingest in {listed(list(map(urls.public, sources)))}.{skipped}")
-        yield Found(list(files.values()), stray)
+        yield Found(list(files.values()), stray, notes)
 
 
 def _list(source: str, scratch: Scratch, workspace: str) -> Listing:
