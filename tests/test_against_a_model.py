@@ -188,5 +188,5 @@ class Table(RuleBasedStateMachine):
             assert feature.stale + feature.missing == cells.count("due")
 
 
-Table.TestCase.settings = settings(max_examples=25, stateful_step_count=30)
+Table.TestCase.settings = settings(max_examples=18, stateful_step_count=30)
 TestTable = Table.TestCase

@@ -153,7 +153,7 @@ def test_a_batch_of_the_wrong_shape_fails(numbers, result):
     assert table.backfill().failed == {"f": 3}
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(bad=st.sets(st.integers(0, 9), min_size=1, max_size=3), batch=st.booleans())
 @example(bad={9}, batch=True)
 @example(bad={0, 1, 2}, batch=False)

@@ -82,14 +82,15 @@ class Sources:
             spots = [(line, column) for line, _, column, end in code.co_positions() if line and end and column]
             found = [node for node in found if spots and all(_holds(node, *spot) for spot in spots)][-1:]
         if not found or self._differs(function):
-            raise _no_source(code.co_name, code.co_filename, bool(lines))
+            raise _no_source(code.co_name, code.co_filename)
         return _cut(found[0], code.co_filename, lines)
 
     def _differs(self, function: FunctionType) -> bool:
         """Whether the function's file has been edited since it was run."""
         code = function.__code__
         # Other loaders, such as a test runner's, may rewrite code as they compile it.
-        if type(function.__globals__.get("__loader__")) is not SourceFileLoader or not os.path.isfile(code.co_filename):
+        is_plain = type(function.__globals__.get("__loader__")) is SourceFileLoader and os.path.isfile(code.co_filename)
+        if not is_plain and code.co_filename != "<string>":  # `eval` and `python -c` both go by that name.
             return False
         if code.co_filename not in self._compiled:
             whole = compile(self._parse(code.co_filename)[1], code.co_filename, "exec", dont_inherit=True)
@@ -125,7 +126,7 @@ class Sources:
             if nodes:
                 return _cut(nodes[-1], file, lines)
             if codes:
-                raise _no_source(cls.__name__, file, bool(lines))
+                raise _no_source(cls.__name__, file)
         return None
 
     def _parse(self, file: str) -> tuple[list[str], ast.Module]:
@@ -203,7 +204,7 @@ def _cut(node: Definition, file: str, lines: list[str]) -> Found:
     return Found(node, file, first, "".join(lines[first - 1 : node.end_lineno]))
 
 
-def _no_source(name: str, file: str, has_text: bool) -> CannotCapture:
-    if has_text:
+def _no_source(name: str, file: str) -> CannotCapture:
+    if os.path.isfile(file):
         return CannotCapture(f"{name} has changed in {file} since it was run. Import or run the file again")
     return CannotCapture(f"Python kept no source for {name} (from {file}). Define it in a .py file or a notebook")
