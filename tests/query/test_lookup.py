@@ -2,6 +2,7 @@ import datetime
 import decimal
 import json
 import math
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -80,3 +81,20 @@ def test_a_damaged_index_never_gives_another_row(ws, jsonl):
         file.write(data)
     with pytest.raises(StorageError, match="index"):
         web.get(first)
+
+
+@pytest.mark.damages_workspace
+@pytest.mark.parametrize("byte", [0, 7, 16, 32, 33], ids=["key", "key's top", "rest of id", "row", "row past the end"])
+def test_a_damaged_index_never_passes_for_a_missing_row(ws, jsonl, byte):
+    web = ws.table("web")
+    web.ingest(jsonl([{"n": 0}, {"n": 1}]))
+    first = min(column(ws, "SELECT _ai_unique_id_ FROM web"))
+    path = Path(web._store.locate(web._state().index_runs[0].file.path))
+    data = bytearray(path.read_bytes())
+    data[byte] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(StorageError, match="index"):
+        web.get(first)
+    for source in ("web", "(FROM web)"):
+        with pytest.raises(StorageError, match=path.name):
+            ws.sql(f"SELECT n FROM {source} WHERE _ai_unique_id_ = '{first}'")

@@ -13,7 +13,7 @@ import pyarrow as pa
 from omnitable.model import names
 from omnitable.model.display import values_of
 from omnitable.model.errors import NotFoundError, StorageError, UsageError
-from omnitable.model.rows import Indices, RowSet, from_indices
+from omnitable.model.rows import Indices, RowSet, from_indices, to_indices
 from omnitable.model.state import TableState
 from omnitable.model.types import ID_BYTES, from_numpy
 from omnitable.model.units import listed
@@ -44,6 +44,9 @@ def find_row(store: Store, state: TableState, record_id: str) -> int:
         raise UsageError(f"{record_id!r} is not an id. A row's {names.ID} is 32 hexadecimal characters.")
     stored = id_index.find_prefix(store, state.index_runs, prefix)
     visible = [(text, row) for text, row in stored if row in state.visible]
+    # A whole id that is found is later compared with its row's own. Any other outcome rests on the index alone.
+    if len(visible) != 1 or len(prefix) < 32:
+        id_index.check_runs(store, state.index_runs, [prefix])
     if len(visible) > 1:
         raise NotFoundError(
             f"Several ids start with {prefix}: {listed([text for text, _ in visible], 3)}. Give more of it."
@@ -54,10 +57,19 @@ def find_row(store: Store, state: TableState, record_id: str) -> int:
 
 
 def rows_with_ids(store: Store, state: TableState, ids: Iterable[str]) -> RowSet:
-    """Every stored row, hidden or not, whose id is exactly one of these."""
-    data = bytes.fromhex("".join(text for text in ids if len(text) == 32 and _HEX.fullmatch(text)))
-    whole = pa.FixedSizeBinaryArray.from_buffers(ID_BYTES, len(data) // 16, [None, pa.py_buffer(data)])
-    return from_indices(id_index.find(store, state.index_runs, id_index.entries_of(whole, np.arange(len(whole))))[1])
+    """The visible rows whose id is exactly one of these."""
+    wanted = {text for text in ids if len(text) == 32 and _HEX.fullmatch(text)}
+    data = pa.py_buffer(bytes.fromhex("".join(wanted)))
+    needles = id_index.entries_of(pa.Array.from_buffers(ID_BYTES, len(wanted), [None, data]), np.arange(len(wanted)))
+    rows = from_indices(id_index.find(store, state.index_runs, needles)[1]) & state.visible
+
+    def stored_ids() -> set[str]:
+        return set(read_cells(store, state, [state.id_column], to_indices(rows))[0].to_pylist())
+
+    # A few rows are quicker to confirm by their own ids than by the index's checksums.
+    if not (0 < len(rows) == len(wanted) < FEW_ROWS and stored_ids() == wanted):
+        id_index.check_runs(store, state.index_runs, wanted)
+    return rows
 
 
 def get_rows(store: Store, state: TableState, ids: Sequence[str]) -> list[Row]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from omnitable.model.entries import IndexRun, StoredFile
 from omnitable.model.rows import Indices, Mask
 from omnitable.model.types import fixed_bytes, whole
-from omnitable.storage.store import Store
+from omnitable.storage.store import Store, stream_checksum
 
 #: Shape (3, n): high halves, low halves, rows.
 Entries: TypeAlias = NDArray[np.uint64]
@@ -63,6 +63,25 @@ def load_run(store: Store, file: StoredFile) -> Entries:
 _open_run = lru_cache(maxsize=4096)(load_run)
 
 
+def check_runs(store: Store, runs: Iterable[IndexRun], prefixes: Iterable[str]) -> None:
+    """Check every file that could hold an id with one of these starts. A search alone cannot tell that it missed."""
+    bounds = np.array([_key_range(prefix) for prefix in prefixes], dtype=np.uint64).reshape(-1, 2)
+    for run in runs:
+        if ((bounds[:, 0] <= np.uint64(run.high)) & (bounds[:, 1] >= np.uint64(run.low))).any():
+            _check_once(store, run.file)
+
+
+@lru_cache(maxsize=1 << 16)
+def _check_once(store: Store, file: StoredFile) -> None:
+    with store.reading(file.path), store.open(file.path) as stream:
+        if stream_checksum(stream) != file.checksum:
+            raise ValueError("its checksum differs")
+
+
+def _key_range(prefix: str) -> tuple[int, int]:
+    return int(prefix[:16].ljust(16, "0"), 16), int(prefix[:16].ljust(16, "f"), 16)
+
+
 def merge_runs(store: Store, runs: Sequence[IndexRun]) -> Iterator[Entries]:
     """All entries in order, a bounded part at a time. Ids are uniform, so equal key ranges give equal parts."""
     parts = -(-sum(run.file.size for run in runs) // (ENTRY_BYTES * RUN_ENTRIES))
@@ -97,7 +116,7 @@ def find(store: Store, runs: Iterable[IndexRun], needles: Entries) -> tuple[Indi
 
 def find_prefix(store: Store, runs: Iterable[IndexRun], prefix: str, most: int = 10_000) -> list[tuple[str, int]]:
     """(id, row) of the stored rows whose id starts with the hexadecimal `prefix`, up to `most` from each file."""
-    low, high = int(prefix[:16].ljust(16, "0"), 16), int(prefix[:16].ljust(16, "f"), 16)
+    low, high = _key_range(prefix)
     found = []
     for run in runs:
         if run.low <= high and low <= run.high:
