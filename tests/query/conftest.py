@@ -15,6 +15,7 @@ def decoded(monkeypatch):
             counts[name] = counts.get(name, 0) + len(table)
         return table
 
+    tile_reader.forget_decoded()
     monkeypatch.setattr(tile_reader, "_decode", counting)
     return counts
 

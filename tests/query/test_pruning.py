@@ -79,7 +79,8 @@ def test_ids_go_through_the_index(ws, decoded):
     ]:
         decoded.clear()
         assert column(ws, f"SELECT n {query}", parameters=parameters) == expected
-        assert decoded.get("_ai_unique_id_", 0) <= 2048 * len(expected), query
+        # Each id's row group is read to confirm what the index says, and then for the query.
+        assert decoded.get("_ai_unique_id_", 0) <= 2 * 2048 * len(expected), query
 
 
 def test_explain_tells_tiles_and_bytes_and_reads_no_cell(ws, cli, decoded):
@@ -111,3 +112,13 @@ def test_text_with_few_values_is_grouped_by_its_dictionary(tmp_path, jsonl):
         [scan] = coded._query(query, None, None, "error")._scans
         assert pa.types.is_dictionary(pa.schema(scan).field("lang").type)
         assert coded.sql(query).to_arrow() == pa.table({"lang": ["de", "en", None], "rows": [2000, 1999, 2001]})
+
+
+def test_narrow_columns_are_kept_from_their_second_reading_and_wide_ones_never(ws, decoded):
+    answers, counts = [], []
+    for _ in range(3):
+        decoded.clear()
+        answers.append(ws.sql("SELECT sum(n), max(text) FROM web").to_pylist())
+        counts.append(dict(decoded))
+    assert counts == [{"n": ROWS, "text": ROWS}] * 2 + [{"text": ROWS}]
+    assert answers[0] == answers[2]

@@ -13,11 +13,11 @@ from omnitable.model.entries import StoredFile, Tile
 from omnitable.model.errors import StorageError
 from omnitable.model.tile_map import TileMap
 from omnitable.model.types import from_numpy, to_mask
-from omnitable.storage import footer, tile_writer
+from omnitable.storage import tile_writer
 from omnitable.storage.footer import footers
 from omnitable.storage.scan import map_ahead
 from omnitable.storage.store import Store
-from omnitable.storage.tile_reader import read_tile
+from omnitable.storage.tile_reader import decoded_runs, forget_decoded, read_tile
 
 TABLE = pa.table(
     {
@@ -59,6 +59,7 @@ def test_a_wrong_byte_anywhere_is_an_error_that_names_the_file(stored):
         for at, byte in list(enumerate(file.read()))[4:]:  # Nothing reads the four bytes of magic at the start.
             os.pwrite(file.fileno(), bytes([byte ^ rng.randrange(1, 256)]), at)
             footers.forget()
+            forget_decoded()
             with pytest.raises(StorageError) as raised:
                 read(store, tile)
             assert path in str(raised.value)
@@ -97,7 +98,7 @@ def test_footers_are_dropped_when_they_outgrow_their_budget(stored, monkeypatch)
     store, tile = stored
     first = footers.read(store, tile)
     assert footers.read(store, tile) is first
-    monkeypatch.setattr(footer, "KEPT_CHUNKS", 1)
+    monkeypatch.setattr(footers, "budget", 1)
     footers.read(store, tile_writer.write_tiles(store, TABLE, [1, 2, 3, 4], 0)[0])
     assert footers.read(store, tile) is not first
 
@@ -130,3 +131,11 @@ def test_map_ahead_keeps_order_and_reads_only_a_little_ahead():
     results = map_ahead(lambda n: n * 2, numbers, threads=2)
     assert [next(results), next(results)] == [0, 2]
     assert next(numbers) == 4
+
+
+def test_kept_columns_stay_within_their_budget(stored, monkeypatch):
+    monkeypatch.setattr(decoded_runs, "budget", 6000)
+    for first, stop in [(0, 21), (0, 9), (3, 15), (8, 21)]:
+        for _ in range(3):
+            assert read(*stored, range(100 + first, 100 + stop)) == TABLE[first:stop]
+        assert 0 < decoded_runs.weight <= 6000

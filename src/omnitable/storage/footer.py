@@ -8,8 +8,6 @@ never look at the table, since Parquet finds everything by offset.
 """
 
 import math
-import threading
-from collections import OrderedDict
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -22,6 +20,7 @@ from xxhash import xxh3_64_intdigest
 
 from omnitable.model.entries import Tile
 from omnitable.model.rows import Indices
+from omnitable.storage.cache import Cache
 from omnitable.storage.store import Store, checksum
 
 #: `low` and `high` bound the chunk's values as `sort_key`s. `nulls` is -1 where it is not known.
@@ -99,40 +98,17 @@ def add_chunk_table(parquet: pa.Buffer, table: pa.Table) -> tuple[bytes, str]:
     return b"".join([data[:pages], tail]), checksum(tail)
 
 
-class _Footers:
-    """The footers that were used last."""
-
-    def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[str, str], Footer] = OrderedDict()
-        self._chunks = 0
-        self._lock = threading.Lock()
-
+class _Footers(Cache[Footer]):
     def read(self, store: Store, tile: Tile) -> Footer:
         key = store.root, tile.file.path
-        with self._lock:
-            if footer := self._kept.get(key):
-                self._kept.move_to_end(key)
-                return footer
-        with store.reading(tile.file.path):
-            footer = Footer(_read_tail(store, tile), len(tile.columns))
-        with self._lock:
-            if self._kept.setdefault(key, footer) is footer:
-                self._chunks += self._weight(footer)
-            while self._chunks > KEPT_CHUNKS and len(self._kept) > 1:
-                self._chunks -= self._weight(self._kept.popitem(last=False)[1])
+        if not (footer := self.get(key)):
+            with store.reading(tile.file.path):
+                footer = Footer(_read_tail(store, tile), len(tile.columns))
+            self.put(key, footer, footer.chunks.size + 2 * len(footer.chunks) + 8)  # The schema takes room too.
         return footer
 
-    def forget(self) -> None:
-        with self._lock:
-            self._kept.clear()
-            self._chunks = 0
 
-    @staticmethod
-    def _weight(footer: Footer) -> int:
-        return footer.chunks.size + 2 * len(footer.chunks) + 8  # The schema takes room too.
-
-
-footers = _Footers()
+footers = _Footers(KEPT_CHUNKS)
 
 
 def _read_tail(store: Store, tile: Tile) -> bytes:

@@ -10,11 +10,19 @@ from xxhash import xxh3_64_intdigest
 from omnitable.model.entries import StoredFile, Tile
 from omnitable.model.rows import Indices
 from omnitable.model.types import from_numpy
-from omnitable.model.units import KB
+from omnitable.model.units import KB, MB
+from omnitable.storage.cache import Cache
 from omnitable.storage.footer import Footer, footers
 from omnitable.storage.store import Store
+from omnitable.storage.tile_writer import WIDE_BYTES
 
 _GAP, _FETCH = 24 * KB, 256 * KB
+_MOST_KEPT = 8 * MB
+
+#: Runs of row groups of narrow columns, as they were decoded.
+decoded_runs: Cache[pa.ChunkedArray] = Cache(128 * MB)
+#: A run is kept only at its second reading, so that a single pass over a table holds no memory.
+_read_before: Cache[bool] = Cache(4096)
 
 
 def read_tile(
@@ -28,10 +36,7 @@ def read_tile(
     starts = footer.group_starts + tile.start
     counts = np.diff(rows.searchsorted(starts))
     groups = np.flatnonzero(counts)
-    kept = [footer.leaf_starts[at] for at in places if tile.columns[at] in coded]
-    table = _decode(store, tile, footer, places, groups.tolist(), kept)
-    if kept:
-        table = table.combine_chunks()  # Each row group came with a dictionary of its own.
+    table = _read_groups(store, tile, footer, places, groups.tolist(), coded)
     if rows[-1] - rows[0] + 1 == len(rows):
         table = table.slice(rows[0] - starts[groups[0]], len(rows))
     elif len(rows) < len(table):
@@ -52,6 +57,34 @@ def read_tile_row(store: Store, tile: Tile, places: list[int], row: int) -> pa.T
 
 def read_records(store: Store, file: StoredFile) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(store.read(file))).read(use_threads=False)
+
+
+def forget_decoded() -> None:
+    decoded_runs.forget()
+    _read_before.forget()
+
+
+def _read_groups(
+    store: Store, tile: Tile, footer: Footer, places: list[int], groups: list[int], coded: Collection[int]
+) -> pa.Table:
+    def decode(places: list[int]) -> pa.Table:
+        leaves = [footer.leaf_starts[at] for at in places if tile.columns[at] in coded]
+        table = _decode(store, tile, footer, places, groups, leaves)
+        return table.combine_chunks() if leaves else table  # Each row group came with a dictionary of its own.
+
+    narrow = tile.raw_bytes < WIDE_BYTES * len(tile.columns) * (tile.stop - tile.start)
+    if not narrow or groups[-1] - groups[0] >= len(groups):
+        return decode(places)
+    keys = {at: (store.root, tile.file.path, at, tile.columns[at] in coded, groups[0], groups[-1]) for at in places}
+    found = {at: decoded_runs.get(key) for at, key in keys.items()}
+    if lacking := [at for at in places if found[at] is None]:
+        for at, values in zip(lacking, decode(lacking).columns, strict=True):
+            found[at] = values
+            if not _read_before.get(keys[at]):
+                _read_before.put(keys[at], True, 1)
+            elif (size := values.get_total_buffer_size() + KB) < _MOST_KEPT:
+                decoded_runs.put(keys[at], values, size)
+    return pa.Table.from_arrays(list(found.values()), names=list(map(str, places)))
 
 
 def _decode(
