@@ -185,6 +185,8 @@ PICKED = [
     "SELECT a.lang, count(b.text) FROM web a LEFT JOIN (FROM web WHERE lang = 'en') b USING (lang) GROUP BY ALL",
     "SELECT web FROM web WHERE n < 3",
     "SELECT #3, #4 FROM web WHERE #4 > 9",
+    "SELECT k, greatest(*COLUMNS('^(k|n|twice)$')) AS most, row(*COLUMNS(*))::VARCHAR AS whole FROM web",
+    "SELECT k FROM web ORDER BY least(*COLUMNS('^(k|n|twice)$')) DESC, k LIMIT 9",
     "SELECT COLUMNS('^(k|t)') FROM web WHERE COLUMNS('^(k|n)$') > 5",
     "SELECT * EXCLUDE (loud) REPLACE (-n AS n) FROM web ORDER BY n, k LIMIT 3",
     "SELECT text.lower(), meta.site, meta['n'], tags[1] FROM web WHERE meta.n = 1",

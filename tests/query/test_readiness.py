@@ -131,3 +131,29 @@ def test_a_result_keeps_its_snapshot(ws, jsonl):
         other.table("web").ingest(jsonl([{"n": 2}]))
     assert column(ws, "SELECT n FROM web") == [1, 2]
     assert column(ws, "SELECT n FROM web", at=before) == column(ws, "SELECT n FROM web", at="before") == [1]
+
+
+LISTED = ["_ai_unique_id_", "_ai_append_name_", "n", "text", "q", "old"]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ('FROM web WHERE "old@1" = $n', LISTED),
+        ('SELECT *, "OLD@1", _ai_source_file_ FROM Web WHERE n + 100 = $n', [*LISTED, "old@1", "_ai_source_file_"]),
+        ('SELECT COLUMNS(*) FROM web "A b" WHERE "old@1" = $n', LISTED),
+        ('SELECT * EXCLUDE ("old@1", n) FROM web WHERE "old@1" = $n', [*LISTED[:2], *LISTED[3:]]),
+        ('SELECT * RENAME ("old@1" AS was) FROM web WHERE "old@1" = $n', [*LISTED, "was"]),
+        ('SELECT b.* FROM web a JOIN web b ON a."old@1" = b.n + 100 WHERE a."old@1" = $n', LISTED),
+        ('FROM web a JOIN web b USING (n) WHERE a."old@1" = $n', [*LISTED, *LISTED[:2], *LISTED[3:]]),
+        ('WITH c AS (SELECT *, "old@1" FROM web) FROM c WHERE "old@1" = $n', [*LISTED, "old@1"]),
+    ],
+)
+def test_a_star_does_not_grow_by_the_columns_that_a_query_names(ws, half_ready, query, expected):
+    result = ws.sql(query, {"n": 101}, missing="null").to_arrow()
+    assert (result.column_names, result[expected.index("text")].to_pylist()) == (expected, ["T1"])
+
+
+def test_unpacked_columns_have_to_be_ready(ws, half_ready):
+    with pytest.raises(NotReadyError):
+        ws.sql("SELECT coalesce(*COLUMNS('^(old|n)$')) FROM web WHERE n = 1")

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pytest
 from helpers import column
 
 import omnitable as ot
+from omnitable.query.context import Stream
 
 ROWS = 60_000
 HOSTILE = "\x1b[2J\x07\x9b\u202e<script>\r\nend"
@@ -61,6 +63,38 @@ def test_closing_a_result_stops_its_threads(ws):
     with ws.sql("FROM web") as result:
         assert "..." in repr(result)
     assert not [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("omnitable")]
+
+
+def test_closing_waits_for_a_thread_that_is_inside_the_scan():
+    inside, steps = threading.Event(), []
+
+    def scan():
+        try:
+            inside.set()
+            time.sleep(0.1)
+            yield steps.append("read")
+        finally:
+            steps.append("closed")
+
+    stream = Stream(scan())
+    threading.Thread(target=next, args=[stream]).start()
+    inside.wait()
+    stream.close()
+    assert steps == ["read", "closed"]
+
+
+def test_ctrl_c_stops_a_query_whichever_thread_is_running_it(ws):
+    code = """
+import signal, threading
+ws.sql("SELECT sum(n) FROM web")
+for step in range(60):
+    try:
+        threading.Timer(0.005 + step / 3000, os.kill, (os.getpid(), signal.SIGINT)).start()
+        ws.sql("SELECT max(n * range) FROM web, range(100000000)")
+    except KeyboardInterrupt:
+        print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+    assert script(ws, code).stdout == "True\n" * 60
 
 
 def test_half_read_results_and_forks_end_cleanly(ws):

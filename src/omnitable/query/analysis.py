@@ -6,7 +6,7 @@ nothing that is missed here can return a stale value.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from omnitable.model import names
@@ -46,7 +46,9 @@ class Analysis:
         self.plain = not self.opaque and len(self._tables) == 1 and len(self._of_type("SELECT_NODE")) == 1
         self.describes = any(node.get("show_type") == "DESCRIBE" for node in nodes)
         # ORDER BY ALL is parsed as COLUMNS(*), though it reads no column that is not selected.
-        stars = [node for node in self._of_type("STAR") if not node["columns"] or node["query_location_length"]]
+        keys = [order["expression"] for node in self._nodes for order in node.get("orders") or ()]
+        order_by_all = {id(key) for key in keys if not key["query_location_length"] and not key.get("expr")}
+        stars = [node for node in self._of_type("STAR") if id(node) not in order_by_all]
         self.has_star = any(not star["columns"] for star in stars)
         #: Whether it picks columns by pattern, by position or as a whole row.
         self.indirect = self.opaque or any(star["columns"] for star in stars) or any(map(_picks_by_place, nodes))
@@ -133,6 +135,14 @@ class Analysis:
         padded = [join[side] for join in self._of_type("JOIN") for side in sides.get(join["join_type"], ())]
         suspects = {names.fold(name) for name in (state.name, *self._ctes)}
         return any(names.fold(node.get("table_name", "")) in suspects for node in syntax.walk(padded))
+
+
+def analysed(query: str) -> Analysis:
+    """Short queries are remembered, since parsing takes as long as many of them take to run."""
+    return (remembered if len(query) < 4000 else Analysis)(query)
+
+
+remembered = lru_cache(maxsize=64)(Analysis)
 
 
 def _alias(source: Node) -> str:

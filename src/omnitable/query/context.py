@@ -1,13 +1,36 @@
 """What the scans of one query share."""
 
+import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from omnitable.model.errors import UsageError
 from omnitable.query.explain import ScanReport
 from omnitable.query.readiness import Findings, Missing
 from omnitable.storage.store import Store
+
+
+class Stream:
+    """A generator that one of DuckDB's threads may still be inside when its query is closed."""
+
+    def __init__(self, batches: Generator[Any, None, None]) -> None:
+        self._batches, self._lock = batches, threading.Lock()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        with self._lock:
+            return next(self._batches)
+
+    def close(self) -> None:
+        # The garbage collector can close a query from a thread that the generator waits for, hence the time limit.
+        if self._lock.acquire(timeout=10):
+            try:
+                self._batches.close()
+            finally:
+                self._lock.release()
 
 
 @dataclass
@@ -25,7 +48,7 @@ class Context:
     #: If set, scans describe themselves here and read no cell.
     explained: list[ScanReport] | None = None
     #: The scans of the run that is open.
-    streams: list[Generator[Any, None, None]] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.missing not in ("error", "skip", "null"):

@@ -1,10 +1,9 @@
 """Running one read-only query over a snapshot."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -15,8 +14,9 @@ from omnitable.model import names
 from omnitable.model.errors import QueryError, UsageError, not_found, suggestion
 from omnitable.model.state import TableState
 from omnitable.model.units import MB
-from omnitable.query.analysis import Analysis
-from omnitable.query.context import Context
+from omnitable.query import stars
+from omnitable.query.analysis import analysed
+from omnitable.query.context import Context, Stream
 from omnitable.query.explain import Explanation, ScanReport
 from omnitable.query.table_scan import TableScan
 from omnitable.sql import duck
@@ -51,7 +51,7 @@ class Query:
         self._system_tables = system_tables
         self.states: list[TableState] = []
         with self._errors():
-            self._analysis = Analysis(text)
+            self._analysis = analysed(text)
         lists_tables = not self._analysis.words.isdisjoint(("show", "information_schema", "duckdb_views"))
         self.states = [
             load_table(catalog, name, self.snapshot)
@@ -77,16 +77,17 @@ class Query:
         """Run the query. Its batches can be read inside the block."""
         # The schema `sys` belongs to a whole database, and its views read one snapshot of one workspace.
         connection = duck.query_database() if "sys" in self._analysis.words else duck.query_cursor()
-        streams: list[Generator[Any, None, None]] = []
+        streams: list[Stream] = []
         self.context.streams = streams
         with self._errors():
             try:
-                self._register(connection)
-                relation = duck.readable(connection.sql(self.text, params=self.context.parameters or None))
-                rows = BATCH_BYTES // (1 + sum(scan.row_bytes for scan in self._scans))
-                reader = relation.to_arrow_reader(min(max(int(rows), LEAST_ROWS), MOST_ROWS))
+                with duck.stopping_at_signals(connection):
+                    self._register(connection)
+                    relation = duck.readable(connection.sql(self._sql(), params=self.context.parameters or None))
+                    rows = BATCH_BYTES // (1 + sum(scan.row_bytes for scan in self._scans))
+                    reader = relation.to_arrow_reader(min(max(int(rows), LEAST_ROWS), MOST_ROWS))
                 schema = duck.result_schema(relation.types, reader.schema)
-                yield schema, self._batches(reader, schema)
+                yield schema, self._batches(connection, reader, schema)
             finally:
                 connection.interrupt()
                 connection.close()
@@ -94,9 +95,22 @@ class Query:
                 while streams:
                     streams.pop().close()
 
-    def _batches(self, reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    def _sql(self) -> str:
+        analysis = self._analysis
+        unlisted = {names.fold(scan.state.name): scan.unlisted for scan in self._scans if scan.unlisted}
+        if unlisted and analysis.tree and (analysis.has_star or analysis.indirect):
+            return stars.excluding(analysis.tree, unlisted)
+        return self.text
+
+    def _batches(
+        self, connection: duck.Connection, reader: pa.RecordBatchReader, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in reader:
+            while True:
+                with duck.stopping_at_signals(connection):
+                    batch = next(reader, None)
+                if batch is None:
+                    return
                 yield batch if batch.schema == schema else batch.cast(schema)
         except (OSError, pa.ArrowException) as error:  # DuckDB's, passed through Arrow's stream.
             raise duckdb.Error(str(error)) from None

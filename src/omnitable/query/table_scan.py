@@ -18,7 +18,7 @@ from omnitable.model.units import counted
 from omnitable.query import readiness
 from omnitable.query.analysis import Analysis, Needs
 from omnitable.query.conditions import RowExpression, Scope, conjuncts
-from omnitable.query.context import Context
+from omnitable.query.context import Context, Stream
 from omnitable.query.lookup import rows_with_ids
 from omnitable.query.scan_plan import CHUNK_ROWS, ScanPlan
 from omnitable.sql import syntax
@@ -40,6 +40,8 @@ class TableScan(ArrowScanSource):
         self._scope = union(rows for rows, _ in narrowed)
         self._needs = Needs([left for _, left in narrowed], needs.ranking)
         self._columns = self._exposed()
+        #: Those that `*` does not stand for: older versions, and where a row came from.
+        self.unlisted = [name for name, _ in self._columns if names.fold(name) not in state.columns]
         self._coded = {column.id for name, column in self._columns if self._is_category(name, column)}
         self._schema = self._schema_of(self._columns)
         #: An estimate of the memory that a row of all the columns takes.
@@ -126,7 +128,7 @@ class TableScan(ArrowScanSource):
                 self._context.explained.append(plan.describe())
                 plan = ScanPlan(plan.store, self.state, [], RowSet(), Needs([[]]))
         self._context.on_progress(len(plan.rows), 0)
-        batches = self._batches(plan, schema)
+        batches = Stream(self._batches(plan, schema))
         self._context.streams.append(batches)
         return pa.RecordBatchReader.from_batches(schema, batches).__arrow_c_stream__(), True
 

@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 import threading
 import uuid
@@ -78,6 +79,35 @@ def interruptible() -> Iterator[None]:
         if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
         raise
+
+
+@contextmanager
+def stopping_at_signals(connection: Connection) -> Iterator[None]:
+    """Make Ctrl-C stop the connection's query. By itself, DuckDB would wait for its other threads to finish their part.
+
+    It also raises what the signal's handler raised, which DuckDB turns into text if that happens in one of our scans.
+    """
+    raised: list[BaseException] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    usual: dict[int, Any] = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+
+    def handle(number: int, frame: object) -> None:
+        try:
+            usual[number](number, frame)
+        except BaseException as error:
+            raised.append(error)
+            connection.interrupt()
+            raise
+
+    try:
+        for number in usual:
+            signal.signal(number, handle)
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+        if raised:
+            raise raised[0] from None
 
 
 @interruptible()

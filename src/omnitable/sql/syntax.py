@@ -34,14 +34,15 @@ def parse_expression(expression: str) -> Node:
         raise QueryError(str(error)) from None
     # Parsing both ways proves that the text cannot close the brackets that it is later put in.
     bare, bracketed = parse(f"SELECT {expression}"), parse(f"SELECT (\n{expression}\n)")
-    if not bare or not bracketed or len(bare.get("select_list", ())) != 1 or _text(bare) != _text(bracketed):
+    same = bare and bracketed and render_query(bare) == render_query(bracketed)
+    if not bare or not same or len(bare.get("select_list", ())) != 1:
         raise QueryError(f"{expression!r} is not a single SQL expression.")
     return dict(bare["select_list"][0])
 
 
 def render(expression: Node) -> str:
     """An expression as SQL, without the comments and layout that it was written with."""
-    return _text(_select_of_one() | {"select_list": [expression | {"alias": ""}]}).removeprefix("SELECT ")
+    return render_query(_select_of_one() | {"select_list": [expression | {"alias": ""}]}).removeprefix("SELECT ")
 
 
 @cache
@@ -49,7 +50,7 @@ def _select_of_one() -> Node:
     return parse("SELECT 1") or {}
 
 
-def _text(select: Node) -> str:
+def render_query(select: Node) -> str:
     document = json.dumps({"error": False, "statements": [{"node": select, "named_param_map": []}]})
     return str(scratch().execute("SELECT json_deserialize_sql(?)", [document]).fetchall()[0][0])
 
