@@ -15,10 +15,12 @@ import omnitable as ot
 from benchmarks import _query_tables as tables
 from benchmarks._query_tables import COLUMNS, GROUPS, ID
 from benchmarks.harness import MB, Context, print_table
+from omnitable.query.analysis import remembered
+from omnitable.storage.tile_reader import forget_decoded
 
 TEXT_SIZE = 1150 * MB  # As JSON Lines, which leaves over 1 GB of text.
-#: After three turns and this long, cases are not repeated further.
-ENOUGH_SECONDS = 8
+#: After three timed turns and this long, cases are not repeated further.
+ENOUGH_SECONDS = 3
 QUERIES = {
     "aggregate over 3 files": "SELECT lang, count(*), avg(n_words), avg(score) FROM {} GROUP BY lang",
     "filtered aggregate": "SELECT topic, avg(alpha_share) FROM {} WHERE keep AND score > 0.5 GROUP BY topic",
@@ -43,12 +45,21 @@ def scans(context: Context) -> None:
     folder = tables.documents(context, TEXT_SIZE)
     ws, peer, rows = ot.connect(folder / "ws"), _duckdb(folder), []
     for name, query in QUERIES.items():
-        cases = {"ours": lambda query=query: ws.sql(query.format("web")).to_arrow()}
-        for source in (_key_join(query), "joined"):
-            cases[source] = lambda query=query, source=source: peer.sql(query.format(source)).to_arrow_table()
-        assert len({len(case()) for case in cases.values()}) == 1
-        rows.append(_compared(name, _medians(cases, 7 * context.repeats)))
-    print_table(f"Queries in a running process, on {_size(ws)}", _HEADER, rows)
+        theirs = {
+            source: lambda query=query, source=source: peer.sql(query.format(source)).to_arrow_table()
+            for source in (_key_join(query), "joined")
+        }
+
+        def ours(query: str = query) -> object:
+            return ws.sql(query.format("web")).to_arrow()
+
+        assert len({len(case()) for case in (ours, *theirs.values())}) == 1
+        # The second run after a cold one fills the cache, so only the third is warm.
+        cases = {"cold": _cold(ours), "filling": ours, "warm": ours, **theirs}
+        cold, _, warm, *peers = _medians(cases, 7 * context.repeats)
+        rows += [_compared(f"{name}, cold", [cold, *peers]), _compared(f"{name}, warm", [warm, *peers])]
+    title = f"Queries in a running process, on {_size(ws)}. Warm ones find their narrow columns decoded already."
+    print_table(title, _HEADER, rows)
 
 
 def exports(context: Context) -> None:
@@ -66,10 +77,10 @@ def exports(context: Context) -> None:
         ("15 columns of 30% to Parquet", f"SELECT {COLUMNS} FROM {{}} WHERE score < 0.3", "parquet"),
         ("text of 60% to JSONL", "SELECT text FROM {} WHERE keep", "jsonl"),
     ]:
-        cases = {"ours": partial(ws.export, query.format("web"), context.scratch / "out", format=form)}
+        cases = {"ours": _cold(partial(ws.export, query.format("web"), context.scratch / "out", format=form))}
         cases |= {source: partial(copy, query.format(source), form) for source in (_key_join(query), "joined")}
         rows.append(_compared(name, _medians(cases, context.repeats, before=partial(context.fresh, "out"))))
-    print_table(f"Exports in a running process, on {_size(ws)}", _HEADER, rows)
+    print_table(f"Exports in a running process, cold, on {_size(ws)}", _HEADER, rows)
 
 
 def lookups(context: Context) -> None:
@@ -99,7 +110,9 @@ def queries_by_columns(context: Context) -> None:
     folders = {columns: tables.many_columns(context, columns, 20_000, columns // 2) / "ws" for columns in (200, 2500)}
     query = "SELECT lang, avg(signal_7), max(signal_80) FROM web WHERE score > 0.5 GROUP BY lang"
     opened = {columns: ot.connect(folder) for columns, folder in folders.items()}
-    running = _medians({n: lambda ws=ws: ws.sql(query).to_arrow() for n, ws in opened.items()}, 50 * context.repeats)
+    running = _medians(
+        {n: _cold(lambda ws=ws: ws.sql(query).to_arrow()) for n, ws in opened.items()}, 50 * context.repeats
+    )
     fresh = _medians(
         {n: partial(context.omnitable, ws, "sql", query) for n, ws in folders.items()}, 3 * context.repeats
     )
@@ -115,7 +128,7 @@ def exports_by_rows(context: Context) -> None:
     query, rows = "SELECT text FROM web WHERE keep", []
     sizes = [_one(ws, "SELECT sum(strlen(text))::BIGINT FROM web WHERE keep") for ws in (small, large)]
     for form in ("parquet", "jsonl"):
-        cases = {ws: partial(ws.export, query, context.scratch / "out", format=form) for ws in (small, large)}
+        cases = {ws: _cold(partial(ws.export, query, context.scratch / "out", format=form)) for ws in (small, large)}
         seconds = _medians(cases, context.repeats, before=partial(context.fresh, "out"))
         rates = [size / MB / taken for size, taken in zip(sizes, seconds, strict=True)]
         rows.append([form, *rates, f"{rates[1] / rates[0] - 1:+.0%}"])
@@ -139,6 +152,17 @@ def _key_join(query: str) -> str:
     words = set(query.replace(",", " ").replace("(", " ").replace(")", " ").split())
     first, *others = (f"group{number}" for number, group in enumerate(GROUPS) if words.intersection(group))
     return first + "".join(f" JOIN {other} USING ({ID})" for other in others)
+
+
+def _cold(case: Callable[[], object]) -> Callable[[], object]:
+    """With no decoded column and no parsed query kept. Footers stay, as they do for DuckDB."""
+
+    def run_cold() -> object:
+        forget_decoded()
+        remembered.cache_clear()
+        return case()
+
+    return run_cold
 
 
 def _medians(cases: Mapping, repeats: int, before: Callable[[], object] = lambda: None) -> list[float]:
