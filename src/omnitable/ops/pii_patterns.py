@@ -38,7 +38,7 @@ _ARITHMETIC = re.compile(r"(\d[.,]|[-+*/%<>^&|#]|[-+*/%<>^&|=,(\[{] ?|\d )$")
 _INTERNATIONAL = r"\+[1-9]\d{0,3}(?:[ .-]?\(\d{1,4}\))?(?:[ .-]?\d){5,13}\b"
 _AMERICAN = r"(?:\b1[ .-]?)?\(\d{3}\)[ .-]?\d{3}[ .-]?\d{4}\b|\b(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}\b"
 _NATIONAL = r"\b0\d(?:[ .]\d\d){4}\b|(?:\(0\d{1,4}\) ?|\b0\d{1,4}[ -])(?:\d{2,4}[ -]\d{3,4}|\d{6,8})\b"
-_OTHER = r"\b1[3-9]\d[ -]\d{4}[ -]\d{4}\b|\b\d{3}-\d{4}\b|\b\d{10,19}\b"
+_OTHER = r"\b1[3-9]\d[ -]\d{4}[ -]\d{4}\b|\b\d{3}-\d{4}\b|\b\d{7,19}\b"
 _PLAINLY_A_PHONE = re.compile(
     r"\+\d{1,3}[ .(-]+\d+[ .)-].*|(1[ .-]?)?\([2-9]\d\d\).*|(1[ .-])?[2-9]\d\d([.-])\d{3}[.-]\d{4}"
     r"|\(0[1-9].*|0[1-9]\d{0,2}-\d{2,4}-\d{4}|0[1-9]([ .]\d\d){4}|0[1-9]\d{1,2} \d{3,4} \d{4}|1[3-9]\d-\d{4}-\d{4}"
@@ -46,6 +46,10 @@ _PLAINLY_A_PHONE = re.compile(
 _CALL = re.compile(
     r"(?i)(phone|\b(tel|ph|call|calling|dial|fax|mobile|mob|cell|whatsapp|hotline|contact|reach|text|sms)\b|t[eé]l[eé]fon"
     r"|\btél\b|тел|电话|電話|手机|手機|热线|传真|联系|携帯|전화|โทร|هاتف|फ़?ोन)[^\n]{0,24}$"
+)
+# A local number is as short as many a count or id, so its label has to stand right before it.
+_LABEL = re.compile(
+    r"(?i)(phone|\b(t[eé]l|fax|тел)|电话|電話|热线|传真|전화)(号码|番号| number)?[\s.:：]{1,4}$|(电话|電話)$"
 )
 # A match that goes on from, or into, more of a number, a name or a path is a piece of something else.
 _GOES_ON_FROM = re.compile(r"([A-Za-z0-9]|\d[.,-]|_)$")
@@ -118,12 +122,14 @@ def _is_card(match: Match, digits: str) -> bool:
 def _is_phone(match: Match, digits: str) -> bool:
     if len(digits) > 15 or len(set(digits)) < 3:
         return False
+    if match.text == digits and len(digits) < 10:
+        return bool(_LABEL.search(match.before))
     if _CALL.search(match.before):
         return len(digits) >= 7
     if match.text.startswith("+") and match.text[1:] == digits:
         return len(digits) >= 11 and not match.before.endswith((")", "]"))
     in_table = match.text.count(" ") > 1 and (
-        re.match(r" +\d+\b(?![ -]?\w)", match.after) or match.before[-2:-1].isdigit()
+        re.match(r" +\d+\b(?![ -]?\w)|( \d\d){2}\b", match.after) or match.before[-2:-1].isdigit()
     )
     is_american = len(digits) in (10, 11) or not match.text.startswith("0")
     return len(digits) >= 10 and is_american and bool(_PLAINLY_A_PHONE.fullmatch(match.text)) and not in_table
