@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import click
 import numpy as np
-import zstandard
+import pyarrow as pa
 
 from benchmarks.harness import MB, Context, print_table
 from benchmarks.harness.likeness import jaccard
@@ -44,5 +44,5 @@ def run(context: Context) -> None:
 def _describe(texts: list[str]) -> list[object]:
     lengths = [len(text) for text in texts]
     data = "\n".join(random.Random(0).sample(texts, len(texts))).encode()
-    compression = f"{len(data) / len(zstandard.compress(data, 1)):.2f}x"
+    compression = f"{len(data) / len(pa.Codec('zstd', 1).compress(data)):.2f}x"
     return [len(texts), len(set(texts)), np.median(lengths), np.mean(lengths), np.quantile(lengths, 0.99), compression]
