@@ -26,5 +26,5 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.product
+bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(if $(DATA),--documents "$$DATA") $(ARGS)

@@ -1,11 +1,13 @@
 import datetime
 import functools
+import sys
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from helpers import column
 
@@ -244,3 +246,30 @@ def test_ingest_refuses_a_field_that_a_feature_is_named_after(web, jsonl):
     web.register(tidy)
     with pytest.raises(ot.OmniTableError, match="--map"):
         web.ingest(jsonl([{"text": "x", "Tidy": "y"}]))
+
+
+def test_a_worker_imports_pandas_only_for_a_feature_that_needs_it(ws, tmp_path, monkeypatch):
+    @ot.feature
+    def has_pandas(n: int) -> bool:
+        return "pandas" in sys.modules
+
+    @ot.feature(batch=True, returns=int)
+    def nulls(n):
+        import pandas
+
+        return [pa.array(pandas.Series([1.0, float("nan")])).null_count] * len(n)
+
+    @ot.feature
+    def nanosecond(time) -> int:
+        return time.nanosecond
+
+    pq.write_table(pa.table({"n": [1], "time": pa.array([7], pa.timestamp("ns"))}), tmp_path / "a.parquet")
+    table = ws.table("t")
+    table.ingest(tmp_path / "a.parquet")
+    table.register(has_pandas, nulls, nanosecond)
+    for name in ("has_pandas", "nulls", "nanosecond"):
+        monkeypatch.setenv("A_NEW_WORKER_FOR", name)
+        table.backfill(name)
+    assert ws.sql("SELECT has_pandas, nulls, nanosecond FROM t").to_pylist() == [
+        {"has_pandas": False, "nulls": 1, "nanosecond": 7}
+    ]

@@ -13,7 +13,7 @@ from omnitable.backfill.calls import Code, Inputs
 from omnitable.backfill.error_limit import over_limit
 from omnitable.backfill.task import Attempt, Failure, History, Step, StepResult, TaskResult, Unit
 from omnitable.engines.child import Link
-from omnitable.model import names
+from omnitable.model import lazy_pandas, names
 from omnitable.model.entries import StoredFile
 from omnitable.model.rows import Indices, Mask, among, from_indices, to_indices, union
 from omnitable.model.spec import FeatureSpec
@@ -32,6 +32,8 @@ def execute(attempt: Attempt, link: Link) -> TaskResult:
     pa.set_cpu_count(int(os.environ["OMP_NUM_THREADS"].partition(",")[0] or 1))
     for key in [key for key in _codes if key[0] != attempt.task.session]:
         del _codes[key]
+    for column in attempt.task.cells.columns.values():
+        lazy_pandas.allow_for(column.type)
     return _Execution(attempt, link).run()
 
 

@@ -58,6 +58,9 @@ def ingest(table: str, sources: tuple[str, ...], as_json: bool, **options: Any) 
     """Add one batch of rows from files, folders, globs, URLs or - (standard input)."""
     if "." in table and os.path.isfile(table):  # `ingest *.jsonl` would otherwise leave the first file out.
         raise click.UsageError(f"{table} is a file. The table's name comes first, and then the sources.")
+    from omnitable.model.lazy_pandas import postpone_pandas
+
+    postpone_pandas()
     report = workspace().table(table).ingest(sources, **options)
     _note_details(report)
     if as_json:

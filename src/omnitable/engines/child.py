@@ -15,6 +15,7 @@ from typing import Any
 
 from omnitable.engines.marker import Marker
 from omnitable.model.errors import OmniTableError, public
+from omnitable.model.lazy_pandas import postpone_pandas
 from omnitable.model.machine import collect_garbage_rarely
 
 _PID = os.getpid()
@@ -71,6 +72,7 @@ def main() -> None:
     faulthandler.register(signal.SIGUSR1, crash_log, all_threads=False)
     link = Link(Marker(marker), Connection(channel))
     collect_garbage_rarely()
+    postpone_pandas()
     for module in sys.argv[4:]:
         importlib.import_module(module)
     while True:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from omnitable.ingest.shape import EXACT_IN_FLOAT
+from omnitable.model import lazy_pandas
 from omnitable.model.types import JSON, offsets_of, whole, widen, widens
 
 _NONE = type(None)
@@ -21,6 +22,7 @@ _NATIVE = {pa.bool_(): bool, pa.int64(): int, pa.float64(): float, pa.string(): 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The one spelling that we store of a type which Arrow has several layouts for."""
     types = pa.types
+    lazy_pandas.allow_for(kind)
     if isinstance(kind, pa.JsonType):
         return JSON
     if isinstance(kind, pa.BaseExtensionType):
