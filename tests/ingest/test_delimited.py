@@ -69,6 +69,12 @@ def test_a_name_beside_an_unnamed_index_is_not_a_title(ingest, save):
     assert rows == [{"column_1": "first", "Review Text": "good"}, {"column_1": "second", "Review Text": "bad"}]
 
 
+def test_a_tab_separated_file_with_bare_quotes_keeps_every_quote(ingest, save, any_size):
+    texts = ['She said "no".', '"Go home!"', '"It opens here', 'and ends here"']
+    path = save("a.tsv", "n\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts)))
+    assert ingest(path).table["text"].to_pylist() == texts
+
+
 def test_unnamed_and_repeated_columns(ingest, save, any_size):
     done = ingest(save("a.csv", ",a,a,a_2,\n0,1,2,3,4\n"))
     assert done.rows == [{"column_1": "0", "a": "1", "a_3": "2", "a_2": "3", "column_5": "4"}]

@@ -19,6 +19,8 @@ HEAD_BYTES = 256 * KB
 SAMPLE_ROWS = 100
 _DELIMITERS = ",;\t|"
 _CLOSED = rb'"(?:[^"]++|"")*+"'
+#: The last may go on past the beginning of the file that is looked at.
+_QUOTED_TSV_CELL = re.compile(rb'(?<![^\t\n])"(?:[^"]++|"")*+(?:"|\Z)')
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,9 @@ def find_layout(file: Input) -> tuple[Dialect, Header]:
     dialect = Dialect(delimiter, not reading.no_quotes, mac_lines, padded=padded)
     is_open, irregular = dialect.scan_quotes(head)
     # Tab-separated corpora are mostly written with no quoting at all, and their texts may begin with a quote.
-    literal_quotes = delimiter == "\t" and irregular
+    # A writer that quotes would leave no quote outside a quoted cell.
+    has_bare_quotes = dialect.quoted and not padded and delimiter == "\t" and b'"' in _QUOTED_TSV_CELL.sub(b"", head)
+    literal_quotes = delimiter == "\t" and (irregular or has_bare_quotes)
     if literal_quotes:
         dialect = Dialect(delimiter, False, mac_lines)
     elif is_open and is_whole:
