@@ -137,3 +137,16 @@ def test_a_decimal_column_takes_the_floats_that_it_can_spell(ingest, save, jsonl
     ingest(save("a.parquet", encoded(pa.table({"x": [decimal.Decimal("1.10")]}), "parquet")), into="t")
     done = ingest(jsonl([{"x": 0.1}, {"x": 2.25}, {"x": 0.125}]), into="t")
     assert (done.counts, [str(row["x"]) for row in done.rows]) == ((2, 0, 1), ["1.10", "0.10", "2.25"])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("kind", [pa.time64, pa.timestamp, pa.duration])
+def test_nanoseconds_are_not_dropped_to_fit_a_coarser_column(ingest, save, kind, nested):
+    def file(unit, counts):
+        times = pa.array(counts, kind(unit))
+        column = pa.StructArray.from_arrays([times], ["at"]) if nested else times
+        return save(f"{unit}.arrow", encoded(pa.table({"t": column}), "arrow"))
+
+    ingest(file("us", [1]), into="t")
+    done = ingest(file("ns", [2000, 3001, 4000]), into="t")
+    assert (done.counts, done.rejects[0][0]) == ((2, 0, 1), 2)

@@ -13,7 +13,7 @@ from omnitable.ingest import limits
 from omnitable.ingest.convert import plain_type, to_json
 from omnitable.ingest.formats.base import Block, Reject
 from omnitable.ingest.formats.headers import distinct_names
-from omnitable.model.types import JSON, whole
+from omnitable.model.types import JSON, replace_leaves, whole
 
 MOST_BLOCK_ROWS = 32_768
 
@@ -57,7 +57,15 @@ def _block(batch: pa.RecordBatch, first_position: int) -> Block:
 
 def _values(column: pa.Array) -> list[Any]:
     values: list[Any] = column.to_pylist(maps_as_pydicts="lossy")
-    return [text and json.loads(text) for text in values] if column.type == JSON else values
+    if column.type == JSON:
+        return [text and json.loads(text) for text in values]
+    as_text = replace_leaves(column.type, lambda leaf: pa.string() if leaf == pa.time64("ns") else leaf)
+    if as_text == column.type:
+        return values
+    # Python's times drop nanoseconds, so a value that has some is given as text, which no coarser column takes.
+    both = (column, pa.array(values, column.type))
+    exact, kept = (array.cast(as_text).to_pylist(maps_as_pydicts="lossy") for array in both)
+    return [value if repr(text) == repr(rest) else text for value, text, rest in zip(values, exact, kept, strict=True)]
 
 
 def _repeating_rows(column: pa.Array) -> list[int]:
