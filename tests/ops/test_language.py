@@ -78,10 +78,12 @@ def test_languages_are_chosen_by_code(ws, jsonl):
     table = ws.table("t")
     table.ingest(jsonl({"text": ARTICLES.get(code)} for code in ("en", "de", "zh", None)))
     table.register(ops.language(), ops.language_in("EN, zh"), ops.language_in("all", name="any"))
+    table.register(ops.language_in(["de"], name="german", where="detected_lang <> 'zh'"))
     table.backfill()
     assert column(ws, "SELECT detected_lang FROM t") == ["en", "de", "zh", None]
     assert column(ws, "SELECT language_ok FROM t") == [True, False, True, False]
     assert column(ws, 'SELECT "any" FROM t') == [True] * 4
+    assert column(ws, "SELECT german FROM t") == [False, True, None, None]
     for wrong in ("english", "", "en,all", "en') OR ('1"):
         with pytest.raises(ot.OmniTableError, match="ISO 639-1"):
             ops.language_in(wrong)

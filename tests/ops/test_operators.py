@@ -76,6 +76,7 @@ def test_a_value_at_the_limit_passes(ws, jsonl):
         lambda: ops.fineweb(short_line_length=None),
         lambda: ops.near_duplicate(("text", "extracted_text")),
         lambda: ops.secrets(None),
+        lambda: ops.language_in(None),
         lambda: ops.pii(kinds=None),
         lambda: ops.contamination(against=__file__, field=None),
         lambda: ops.messages(["question", "answer"]),

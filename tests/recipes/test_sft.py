@@ -144,6 +144,16 @@ def test_later_batches_of_other_shapes_are_taken_up_and_later_features_are_not(w
     assert column(ws, "SELECT response FROM t WHERE keep") == ["答", "A", "A"]
 
 
+def test_the_report_shows_conversations_of_every_shape(ws, jsonl):
+    table = ws.table("t")
+    shapes = [{"messages": [user("One")]}, {"conversations": [{"from": "human", "value": "Two"}]}, {"prompt": "Three"}]
+    table.ingest(jsonl(shapes))
+    table.register(recipe="sft")
+    table.backfill(workers=1)
+    examples = table.report(examples=3).examples["chat:no_final_answer"]
+    assert {example.text for example in examples} == {"user: One", "user: Two", "user: Three"}
+
+
 def test_a_table_with_no_conversations_is_refused(numbers):
     with pytest.raises(ot.OmniTableError, match="--map FIELD=instruction"):
         numbers(range(1)).register(recipe="sft")

@@ -155,7 +155,7 @@ def _examples(ask: Ask, state: TableState, keep: Column, ids: dict[str, list[str
     if not wanted:
         return {}
     sources = [f"{name}::VARCHAR" for name in ("url", "path") if state.find_column(name)] + [names.SOURCE_FILE]
-    texts = [f"nullif(left({names.quote(name)}::VARCHAR, {EXCERPT_CHARACTERS}), '')" for name in _judged(state, keep)]
+    texts = [f"nullif(left({_as_text(column)}, {EXCERPT_CHARACTERS}), '')" for column in _judged(state, keep)]
     found = ask(
         f"""SELECT {names.ID}, coalesce({", ".join(sources)}), coalesce({", ".join([*texts, "NULL"])})
         FROM {names.quote(state.name)} WHERE {names.ID} IN ({", ".join(f"'{key}'" for key in wanted)})"""
@@ -164,7 +164,14 @@ def _examples(ask: Ask, state: TableState, keep: Column, ids: dict[str, list[str
     return {reason: [by_id[key] for key in keys] for reason, keys in ids.items()}
 
 
-def _judged(state: TableState, keep: Column) -> list[str]:
+def _as_text(column: Column) -> str:
+    name = names.quote(column.name)
+    if pa.types.is_list(column.type) and {"role", "content"} <= set(getattr(column.type.value_type, "names", ())):
+        return f"array_to_string([concat(turn.role, ': ', turn.content) FOR turn IN {name}], chr(10))"
+    return f"{name}::VARCHAR"
+
+
+def _judged(state: TableState, keep: Column) -> list[Column]:
     """The columns likeliest to hold the document: of those behind `keep`, the ones that most features read."""
     version = state.producer(keep)
     behind = state.with_ancestors([version]) if version else []
@@ -175,9 +182,11 @@ def _judged(state: TableState, keep: Column) -> list[str]:
             if ancestor.spec.form != "sql" or state.all_columns[key].version is None:
                 readers[key] += 1
     columns = [state.all_columns[key] for key in sorted(readers, key=lambda key: (-readers[key], key))]
-    lists = (c for c in columns if pa.types.is_list(c.type) and c.type.value_type.num_fields)
+    lists = [c for c in columns if pa.types.is_list(c.type) and c.type.value_type.num_fields]
+    # Each source has its own column of turns, and only the computed one covers every row.
+    lists.sort(key=lambda column: column.version is None)
     strings = (c for c in columns if c.type == pa.string() and c.name not in (LANGUAGE, "path", "url"))
-    return [column.name for column in (*lists, *strings)][:2]
+    return [*lists, *strings][:2]
 
 
 def _notes(report: Funnel, workspace: str) -> list[str]:

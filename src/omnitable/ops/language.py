@@ -7,7 +7,7 @@ from typing import Any
 from omnitable.features.declare import Feature, feature, sql_feature
 from omnitable.model.errors import DefinitionError, suggestion
 from omnitable.model.names import quote
-from omnitable.ops.rules import Text, reading, warm_up_text
+from omnitable.ops.rules import Text, reading, some_names, warm_up_text
 
 #: ISO 639's code for "undetermined".
 UNKNOWN = "und"
@@ -71,12 +71,20 @@ def language(column: Text = "text", *, name: str = "detected_lang", where: str |
     return feature(Language, name=name, prefix=name, batch=True, returns=returns, where=where, **reading(column))
 
 
-def language_in(languages: str | Iterable[str], *, column: str = "detected_lang", name: str = "language_ok") -> Feature:
+def language_in(
+    languages: str | Iterable[str],
+    *,
+    column: str = "detected_lang",
+    name: str = "language_ok",
+    where: str | None = None,
+) -> Feature:
     """`language_ok`: whether `ops.language` found one of `languages`, such as "en,de". "all" lets every row pass."""
-    given = languages.split(",") if isinstance(languages, str) else list(languages)
-    wanted = sorted({str(code).strip().lower() for code in given} - {""})
+    given = ",".join(some_names("languages", languages)).split(",")
+    wanted = sorted({code.strip().lower() for code in given} - {""})
     if wanted == ["all"]:
-        return sql_feature(name, f"{quote(column)} IS NULL OR true", description="Every language is wanted.")
+        return sql_feature(
+            name, f"{quote(column)} IS NULL OR true", where=where, description="Every language is wanted."
+        )
     known = {UNKNOWN, *_codes().values()}
     if unknown := [code for code in wanted or [""] if code not in known]:
         raise DefinitionError(
@@ -84,7 +92,9 @@ def language_in(languages: str | Iterable[str], *, column: str = "detected_lang"
             "Give ISO 639-1 codes, as in en,de,zh, or all."
         )
     listed = ", ".join(f"'{code}'" for code in wanted)
-    return sql_feature(name, f"coalesce({quote(column)} IN ({listed}), false)", description="The language is wanted.")
+    return sql_feature(
+        name, f"coalesce({quote(column)} IN ({listed}), false)", where=where, description="The language is wanted."
+    )
 
 
 def _codes() -> dict[str, str]:
