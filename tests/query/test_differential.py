@@ -183,6 +183,7 @@ PICKED = [
     "FROM web",
     "SELECT lang, upper(lang), list(lang), max(text) FROM web WHERE lang > 'd' OR lang IS NULL GROUP BY lang",
     "SELECT a.lang, count(b.text) FROM web a LEFT JOIN (FROM web WHERE lang = 'en') b USING (lang) GROUP BY ALL",
+    "SELECT k FROM web WHERE lang BETWEEN 'ZH' COLLATE NOCASE AND 'ZI'",
     "SELECT web FROM web WHERE n < 3",
     "SELECT #3, #4 FROM web WHERE #4 > 9",
     "SELECT k, greatest(*COLUMNS('^(k|n|twice)$')) AS most, row(*COLUMNS(*))::VARCHAR AS whole FROM web",

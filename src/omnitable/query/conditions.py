@@ -71,8 +71,9 @@ class RowExpression:
             yield from self._bounded(tree["left"], [self._constant(tree["right"])], below, above)
             yield from self._bounded(tree["right"], [self._constant(tree["left"])], above, below)
         elif kind == "COMPARE_BETWEEN":
-            yield from self._bounded(tree["input"], [self._constant(tree["lower"])], True, False)
-            yield from self._bounded(tree["input"], [self._constant(tree["upper"])], False, True)
+            # Both ends together, since either can set the type or the collation in which the other is compared.
+            ends = [self._constant(tree["lower"]), self._constant(tree["upper"])]
+            yield from self._bounded(tree["input"], ends, True, True)
         elif kind == "COMPARE_IN":
             yield from self._bounded(children[0], list(map(self._constant, children[1:])), True, True)
         elif kind in ("COLUMN_REF", "OPERATOR_NOT"):
