@@ -19,7 +19,7 @@ from omnitable.query.analysis import remembered
 from omnitable.storage.tile_reader import forget_decoded
 
 TEXT_SIZE = 1150 * MB  # As JSON Lines, which leaves over 1 GB of text.
-#: After three timed turns and this long, cases are not repeated further.
+#: After three turns and this long, cases are not repeated further.
 ENOUGH_SECONDS = 3
 QUERIES = {
     "aggregate over 3 files": "SELECT lang, count(*), avg(n_words), avg(score) FROM {} GROUP BY lang",
@@ -166,7 +166,7 @@ def _cold(case: Callable[[], object]) -> Callable[[], object]:
 
 
 def _medians(cases: Mapping, repeats: int, before: Callable[[], object] = lambda: None) -> list[float]:
-    """Each case's median seconds. They take turns, and the first turn only warms up."""
+    """Each case's median seconds. They take turns. The first only warms up, unless they are too slow to spare it."""
     seconds = {name: [] for name in cases}
     for turn in range(repeats + 1):
         for name, case in cases.items():
@@ -174,9 +174,9 @@ def _medians(cases: Mapping, repeats: int, before: Callable[[], object] = lambda
             started = time.perf_counter()
             case()
             seconds[name].append(time.perf_counter() - started)
-        if turn >= 3 and sum(map(sum, seconds.values())) > ENOUGH_SECONDS:
+        if turn >= 2 and sum(map(sum, seconds.values())) > ENOUGH_SECONDS:
             break
-    return [statistics.median(taken[1:]) for taken in seconds.values()]
+    return [statistics.median(taken[-repeats:]) for taken in seconds.values()]
 
 
 def _compared(name: str, seconds: list[float]) -> list[object]:
