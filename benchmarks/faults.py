@@ -4,6 +4,7 @@ import os
 import resource
 import runpy
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def bad_rows(context: Context, rows: int) -> None:
     workspace, counts = numbers(context, rows), context.scratch / "counts"
     counts.write_bytes(bytes(rows))
     os.environ |= {"FAULT_ROWS": str(rows), "FAULT_COUNTS": str(counts)}
+    sys.path.insert(0, str(SCRIPTS))
     declared = runpy.run_path(str(SCRIPTS / "faulty_features.py"))
     context.omnitable(workspace, "register", "t", SCRIPTS / "faulty_features.py")
     measured = context.omnitable(workspace, "backfill", "t")

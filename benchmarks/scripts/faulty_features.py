@@ -1,24 +1,14 @@
 """A feature that fails in every way there is on 50 rows, beside and above two that do not."""
 
-import ctypes
 import mmap
 import os
-import sys
 from functools import cache
+
+from misbehaviour import KINDS, misbehave
 
 import omnitable as ot
 
 ROWS = int(os.environ["FAULT_ROWS"])
-KINDS = {
-    "raise": "exception",
-    "sys.exit": "exception",
-    "wrong type": "exception",
-    "loop": "timeout",
-    "native hang": "timeout",
-    "memory": "memory",
-    "segfault": "crash",
-    "os._exit": "crash",
-}
 BAD = {(number * 7_654_321 + 13) % ROWS: list(KINDS)[number % len(KINDS)] for number in range(50)}
 
 
@@ -32,22 +22,7 @@ def call_counts():
 @ot.feature(timeout=1, memory="200MB")
 def risky(n: int) -> int:
     call_counts()[n] += 1
-    how, hoard = BAD.get(n), []
-    if how == "raise":
-        raise ValueError("a bad record")
-    if how == "sys.exit":
-        sys.exit(1)
-    while how == "loop":
-        pass
-    if how == "native hang":
-        ctypes.PyDLL(None).pause()
-    while how == "memory":
-        hoard.append(b"x" * 10_000_000)
-    if how == "segfault":
-        ctypes.string_at(0)
-    if how == "os._exit":
-        os._exit(0)
-    return "text" if how else n + 1
+    return misbehave(BAD[n]) if n in BAD else n + 1
 
 
 @ot.feature

@@ -1,4 +1,3 @@
-import ctypes
 import datetime
 import functools
 import json
@@ -17,39 +16,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import omnitable as ot
+from benchmarks.scripts.misbehaviour import KINDS, misbehave
 from omnitable.backfill import supervise
 
-KINDS = {
-    "raise": "exception",
-    "sys.exit": "exception",
-    "wrong type": "exception",
-    "loop": "timeout",
-    "native hang": "timeout",
-    "memory": "memory",
-    "segfault": "crash",
-    "os._exit": "crash",
-}
 #: The first row is bad, and so are neighbours and the last.
 BAD = dict(zip([0, 1, 70, 71, 150, 230, 298, 299], KINDS, strict=True))
-
-
-def misbehave(how):
-    if how == "raise":
-        raise ValueError("a bad record")
-    if how == "sys.exit":
-        sys.exit(3)
-    while how == "loop":
-        pass
-    if how == "native hang":
-        ctypes.PyDLL(None).pause()  # Holds the interpreter's lock.
-    hoard = []
-    while how == "memory":
-        hoard.append(b"x" * 20_000_000)
-    if how == "segfault":
-        ctypes.string_at(0)
-    if how == "os._exit":
-        os._exit(0)
-    return "not a number"
 
 
 def risky_value(n):

@@ -124,3 +124,17 @@ def test_the_fast_check_hides_nothing_that_ftfy_would_fix(texts, form):
 def test_a_wrong_setting_is_refused(declare):
     with pytest.raises(ot.OmniTableError, match=", not"):
         declare()
+
+
+@pytest.mark.parametrize("extractor", ["trafilatura", "resiliparse"])
+def test_a_page_nested_past_the_limit_is_refused_and_a_long_flat_one_is_not(extractor):
+    extract = HtmlText(extractor)
+    with pytest.raises(ValueError, match="4,096 tags open"):
+        extract("<div>" * 5000 + "x" + "</div>" * 5000)
+    assert extract("<p>word<br><i/>" * 100 + "<p>word<br><img src=a>" * 5000).count("word") == 5100
+
+
+def test_an_endless_run_of_combining_marks_is_parted_and_loses_none():
+    fixed = FixUnicode("NFD")(pa.array(["x" + "\u0301\u0316" * 500, "x\u0316\u0301"])).to_pylist()
+    assert max(map(len, fixed[0].split("\u034f"))) <= 32 and len(fixed[0].replace("\u034f", "")) == 1001
+    assert fixed[1] == "x\u0316\u0301"

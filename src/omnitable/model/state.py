@@ -92,10 +92,6 @@ class TableState:
     def id_column(self) -> Column:
         return self._system_columns[names.ID]
 
-    @property
-    def position_column(self) -> Column:
-        return self._system_columns[names.SOURCE_POSITION]
-
     @cached_property
     def _outputs(self) -> dict[int | None, list[Column]]:
         outputs = defaultdict(list)

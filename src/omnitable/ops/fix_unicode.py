@@ -9,6 +9,10 @@ from omnitable.model.errors import DefinitionError
 
 Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
 
+#: Normalizing takes time in the square of a run of combining marks, so a longer one is parted by U+034F, as in
+#: Unicode's stream-safe format. No language has such a run.
+MOST_MARKS = 30
+_MARK = r"(?:[^\PM\x{34F}]|[\x{FF9E}\x{FF9F}])"
 _LINE = re.compile(".+\n?|\n")
 
 
@@ -34,6 +38,8 @@ class FixUnicode:
         from omnitable.ops.texts import as_strings
 
         text = as_strings(text)
+        if pc.any(pc.match_substring_regex(text, _MARK + "{4}")).as_py():
+            text = pc.replace_substring_regex(text, f"({_MARK}{{{MOST_MARKS}}})({_MARK})", "\\1\u034f\\2")
         damaged = self._needs_repair(text)
         if not damaged.any():
             return text

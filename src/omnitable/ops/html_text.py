@@ -1,6 +1,7 @@
 """A page's main text, by Trafilatura (Barbaresi 2021) or Resiliparse (Bevendorff et al. 2018)."""
 
 import functools
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, Literal, get_args
@@ -11,6 +12,14 @@ from omnitable.model.errors import DefinitionError
 Extractor = Literal["trafilatura", "trafilatura_precise", "resiliparse"]
 #: A table with more characters in a cell, or with another table in it, is a page's layout.
 LONGEST_DATA_CELL = 400
+#: Resiliparse's time grows with the square of a page's depth.
+MOST_OPEN_TAGS = 4096
+#: Tags other than those that have no content or that the next of their kind closes.
+_NESTING_TAG = re.compile(
+    r"<(/?)(?!(?:a|area|br|col|d[dt]|embed|hr|img|input|li|link|meta|option|p|param|source|t[dhr]|wbr)\b)"
+    r"[a-z][\w-]*+(?![^<>]*+(?<=/)>)",
+    re.IGNORECASE,
+)
 
 
 class HtmlText:
@@ -98,4 +107,25 @@ def _unwrap_layout_tables(tree: Any) -> None:
 def _resiliparse() -> Callable[[str], str | None]:
     from resiliparse.extract.html2text import extract_plain_text
 
-    return functools.partial(extract_plain_text, main_content=True, alt_texts=False, list_bullets=False, comments=False)
+    def extract(html: str) -> str | None:
+        if _is_too_deep(html):
+            raise ValueError(f"the page has more than {MOST_OPEN_TAGS:,} tags open at once")
+        return extract_plain_text(html, main_content=True, alt_texts=False, list_bullets=False, comments=False)
+
+    return extract
+
+
+def _is_too_deep(html: str) -> bool:
+    import numpy as np
+
+    codes = np.frombuffer(html.encode(errors="replace"), np.uint8)
+    seconds = codes[1:][codes[:-1] == ord("<")]
+    # Counting every "<" as a tag that nests clears nearly all pages at once.
+    if np.cumsum(np.where(seconds == ord("/"), -1, 1)).max(initial=0) <= MOST_OPEN_TAGS:
+        return False
+    depth = 0
+    for closes in _NESTING_TAG.findall(html):
+        depth = max(0, depth - 1) if closes else depth + 1
+        if depth > MOST_OPEN_TAGS:
+            return True
+    return False
