@@ -20,7 +20,7 @@ from omnitable.query.analysis import Analysis, Needs
 from omnitable.query.conditions import RowExpression, Scope, conjuncts
 from omnitable.query.context import Context, Stream
 from omnitable.query.lookup import rows_with_ids
-from omnitable.query.scan_plan import CHUNK_ROWS, ScanPlan
+from omnitable.query.scan_plan import ScanPlan
 from omnitable.sql import syntax
 from omnitable.sql.duck import evaluate
 from omnitable.storage.pruning import has_few_values
@@ -163,7 +163,8 @@ class TableScan(ArrowScanSource):
         may_stop_early = not self._analysis.words.isdisjoint(("limit", "fetch", "exists"))
         with self._keeping_errors():
             for count, values in plan.parts(may_stop_early, lambda rows: self._context.on_progress(0, rows)):
-                yield from pa.Table.from_arrays(values or [_BLANK_IDS[:count]], names=schema.names).to_batches()
+                arrays = values or [pa.nulls(count, pa.string())]  # In the place of ids that are not read.
+                yield from pa.Table.from_arrays(arrays, names=schema.names).to_batches()
 
     def _settle_readiness(self, columns: list[Column], rows: RowSet) -> RowSet:
         """The rows to scan, once cells that are not ready or have failed are dealt with."""
@@ -200,9 +201,6 @@ class TableScan(ArrowScanSource):
             )
         readiness.remember(self._context.findings.left_out, state.name, unsafe)
         return unsafe
-
-
-_BLANK_IDS = pa.nulls(CHUNK_ROWS, pa.string())
 
 
 def _parts_of(predicate: nodes.Node) -> Iterator[nodes.Node]:
