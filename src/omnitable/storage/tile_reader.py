@@ -92,23 +92,26 @@ def _decode(
 ) -> pa.Table:
     leaves = [leaf for at in places for leaf in range(footer.leaf_starts[at], footer.leaf_starts[at + 1])]
     with store.reading(tile.file.path), store.open(tile.file.path) as stream:
-        _check(stream, footer.spans.take(groups, axis=0).take(places, axis=1).reshape(-1, 3).tolist())
+        fetched = _fetch(stream, footer.spans.take(groups, axis=0).take(places, axis=1).reshape(-1, 3).tolist())
         reader = pq.ParquetReader()
         reader.open(
-            stream, metadata=footer.metadata, read_dictionary=coded, pre_buffer=False, arrow_extensions_enabled=True
+            fetched, metadata=footer.metadata, read_dictionary=coded, pre_buffer=False, arrow_extensions_enabled=True
         )
         return reader.read_row_groups(groups, column_indices=leaves, use_threads=False)
 
 
-def _check(stream: pa.NativeFile, spans: list[list[int]]) -> None:
-    """Check every byte before Parquet's reader sees it. Chunks that lie close together are fetched at once."""
-    first = 0
+def _fetch(stream: pa.NativeFile, spans: list[list[int]]) -> pa.NativeFile:
+    """An image of the file that holds just these chunks, each checked. Those that lie close are fetched at once."""
+    image = pa.allocate_buffer(spans[-1][1])  # Pages that are never touched cost nothing.
+    data, first = memoryview(image), 0
     while first < len(spans):
         base, last = spans[first][0], first + 1
         while last < len(spans) and spans[last][0] - spans[last - 1][1] < _GAP and spans[last][1] - base < _FETCH:
             last += 1
-        data = memoryview(stream.read_at(spans[last - 1][1] - base, base))
+        stream.seek(base)
+        stream.readinto(data[base : spans[last - 1][1]])
         for start, stop, expected in spans[first:last]:
-            if xxh3_64_intdigest(data[start - base : stop - base]) != expected:
+            if xxh3_64_intdigest(data[start:stop]) != expected:
                 raise ValueError(f"the checksum of its bytes {start:,} to {stop:,} differs")
         first = last
+    return pa.BufferReader(image)
