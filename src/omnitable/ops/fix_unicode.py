@@ -38,13 +38,12 @@ class FixUnicode:
         from omnitable.ops.texts import as_strings
 
         text = as_strings(text)
-        if pc.any(pc.match_substring_regex(text, _MARK + "{4}")).as_py():
-            text = pc.replace_substring_regex(text, f"({_MARK}{{{MOST_MARKS}}})({_MARK})", "\\1\u034f\\2")
         damaged = self._needs_repair(text)
         if not damaged.any():
             return text
+        parted = pc.replace_substring_regex(text.filter(damaged), f"({_MARK}{{{MOST_MARKS}}})({_MARK})", "\\1\u034f\\2")
         # ftfy works a line at a time, so the sound lines of a damaged text can pass it by as well.
-        texts = [_LINE.findall(value) for value in text.filter(damaged).to_pylist()]
+        texts = [_LINE.findall(value) for value in parted.to_pylist()]
         verdicts = iter(self._needs_repair(pa.array([line for lines in texts for line in lines], pa.string())))
         repaired = ["".join(self._fix(line, self.config) if next(verdicts) else line for line in t) for t in texts]
         return pc.replace_with_mask(text, damaged, pa.array(repaired, pa.string()))
