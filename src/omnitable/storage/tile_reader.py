@@ -109,7 +109,9 @@ def _fetch(stream: pa.NativeFile, spans: list[list[int]]) -> pa.NativeFile:
         while last < len(spans) and spans[last][0] - spans[last - 1][1] < _GAP and spans[last][1] - base < _FETCH:
             last += 1
         stream.seek(base)
-        stream.readinto(data[base : spans[last - 1][1]])
+        # The buffer may be a recycled one that still holds these very bytes, so the checksums cannot show a cut.
+        if base + stream.readinto(data[base : spans[last - 1][1]]) < spans[last - 1][1]:
+            raise ValueError("it is cut short")
         for start, stop, expected in spans[first:last]:
             if xxh3_64_intdigest(data[start:stop]) != expected:
                 raise ValueError(f"the checksum of its bytes {start:,} to {stop:,} differs")
