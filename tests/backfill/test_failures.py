@@ -140,6 +140,7 @@ def test_crashes_are_pinned_on_their_rows_wherever_they_are(tmp_path_factory, ba
         ws.table("t").register(ot.feature(function, name="f", returns=int, batch=batch))
         ws.table("t").backfill(workers=1)
         assert column(ws, "SELECT f FROM t") == [None if n in bad else n for n in range(10)]
+        assert ws.verify().problems == []
 
 
 def test_a_buffer_that_a_feature_fills_again_changes_no_earlier_value(ws, numbers):

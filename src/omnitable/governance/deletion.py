@@ -10,13 +10,12 @@ from omnitable.catalog.database import Catalog
 from omnitable.catalog.reader import load_table
 from omnitable.model.entries import Batch
 from omnitable.model.errors import OmniTableError, UsageError, not_found
-from omnitable.model.rows import Indices, RowSet, among, from_indices, onwards, to_indices
+from omnitable.model.rows import Indices, RowSet, among, from_indices, onwards
 from omnitable.model.state import TableState
-from omnitable.model.types import ID_BYTES
 from omnitable.model.units import MB, counted
 from omnitable.query.selection import rows_where
 from omnitable.storage import id_index
-from omnitable.storage.scan import read_stored
+from omnitable.storage.scan import read_id_entries
 from omnitable.storage.store import Store
 
 
@@ -122,9 +121,5 @@ def _deleted_batch(state: TableState, name: str) -> Batch:
 
 def _copies(store: Store, state: TableState, rows: RowSet) -> Iterator[tuple[Indices, Indices]]:
     """Every stored row that shares an id with one of `rows`, a part at a time: a number for its id, and the row."""
-    key = state.id_column.id
-    for chunk in state.tile_map.chunks([key], rows, 64 * MB):
-        numbers = to_indices(chunk)
-        ids = read_stored(store, state.tile_map.within([key], chunk.min(), chunk.max() + 1), {key: ID_BYTES}, numbers)
-        entries = id_index.entries_of(ids[key], numbers)
+    for entries in read_id_entries(store, state, rows, 64 * MB):
         yield id_index.find(store, state.index_runs, entries[:, ~id_index.repeats(entries)])

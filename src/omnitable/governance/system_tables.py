@@ -123,7 +123,7 @@ def features(catalog: Catalog, store: Store, state: TableState) -> Iterator[dict
         yield {
             "name": version.name,
             "version": version.number,
-            "is_current": version.id in current,
+            "is_current": state.is_current(version),
             "state": state.readiness(version, state.visible),
             "fingerprint": version.fingerprint,
             "form": spec.form,
@@ -143,7 +143,6 @@ def features(catalog: Catalog, store: Store, state: TableState) -> Iterator[dict
 
 @_table(column_name=_TEXT, feature=_TEXT, version=_INT, is_current=_BOOL, parent=_TEXT, parent_version=_INT)
 def lineage(catalog: Catalog, store: Store, state: TableState) -> Iterator[dict[str, Any]]:
-    current = {version.id for version in state.features.values()}
     for version in state.versions.values():
         for column in state.outputs(version):
             for parent in (state.all_columns[key] for key in version.inputs):
@@ -152,7 +151,7 @@ def lineage(catalog: Catalog, store: Store, state: TableState) -> Iterator[dict[
                     "column_name": column.name,
                     "feature": version.name,
                     "version": version.number,
-                    "is_current": version.id in current,
+                    "is_current": state.is_current(version),
                     "parent": parent.name,
                     "parent_version": maker and maker.number,
                 }

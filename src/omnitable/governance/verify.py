@@ -13,13 +13,12 @@ from omnitable.governance.failures import failed_cells
 from omnitable.model.entries import StoredFile
 from omnitable.model.errors import StorageError
 from omnitable.model.progress import progress_bar
-from omnitable.model.rows import RowSet, among, from_indices, span, to_indices, union
+from omnitable.model.rows import RowSet, among, from_indices, span, union
 from omnitable.model.state import TableState
-from omnitable.model.types import ID_BYTES
 from omnitable.model.units import MB, counted
 from omnitable.storage import id_index
 from omnitable.storage.footer import footers
-from omnitable.storage.scan import map_ahead, read_stored
+from omnitable.storage.scan import map_ahead, read_id_entries
 from omnitable.storage.store import Store, stream_checksum
 
 
@@ -133,11 +132,8 @@ def _check_index(store: Store, state: TableState) -> Iterator[str]:
         total += digest(entries)
         live = entries[:, among(entries[2].astype(np.int64), state.live)]
         duplicates |= from_indices(live[2, id_index.repeats(live)].astype(np.int64))
-    key, every_row = state.id_column.id, span(0, state.row_count)
-    for chunk in state.tile_map.chunks([key], every_row, 16 * MB):
-        rows = to_indices(chunk)
-        ids = read_stored(store, state.tile_map.within([key], chunk.min(), chunk.max() + 1), {key: ID_BYTES}, rows)
-        total -= digest(id_index.entries_of(ids[key], rows))
+    every_row = span(0, state.row_count)
+    total -= sum(map(digest, read_id_entries(store, state, every_row, 16 * MB)))
     if indexed != every_row or total % (1 << 64):
         yield "the id index does not match the stored ids"
     elif duplicates != state.duplicates & state.live:

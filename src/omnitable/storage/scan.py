@@ -14,10 +14,11 @@ from omnitable.model import names
 from omnitable.model.display import values_of
 from omnitable.model.entries import Column
 from omnitable.model.machine import cores
-from omnitable.model.rows import Indices
+from omnitable.model.rows import Indices, RowSet, to_indices
 from omnitable.model.state import TableState
 from omnitable.model.tile_map import Extent
 from omnitable.model.types import ID_BYTES, from_numpy, from_texts, hex_ids, to_numbers, widen
+from omnitable.storage import id_index
 from omnitable.storage.store import Store
 from omnitable.storage.tile_reader import read_tile, read_tile_row
 
@@ -66,6 +67,15 @@ def read_cells(store: Store, state: TableState, columns: Sequence[Column], rows:
     start, stop = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
     values = Rectangle(state, columns, start, stop).read(store, rows)
     return [values[column.id] for column in columns]
+
+
+def read_id_entries(store: Store, state: TableState, rows: RowSet, budget: int) -> Iterator[id_index.Entries]:
+    """The stored ids of `rows` as sorted index entries, about `budget` bytes at a time."""
+    key = state.id_column.id
+    for chunk in state.tile_map.chunks([key], rows, budget):
+        numbers = to_indices(chunk)
+        extents = state.tile_map.within([key], chunk.min(), chunk.max() + 1)
+        yield id_index.entries_of(read_stored(store, extents, {key: ID_BYTES}, numbers)[key], numbers)
 
 
 def read_stored(
